@@ -1,0 +1,67 @@
+# Every target does its own set-up in .venv. Choose the interpreter with PYTHON=path.
+
+PYTHON ?= python3 python3.13 python3.12 python3.11
+WORKERS ?= 3
+CLEARWAY_STRESS_SECONDS ?= 60
+
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps
+RUNTIME := .venv/.runtime-installed
+DEV := .venv/.dev-installed
+
+.PHONY: help demo test lint stress pins
+
+help:
+	@echo 'make demo [CSV=path]   run the weather example'
+	@echo 'make test [ARGS=...]   run the tests on every database that is installed'
+	@echo 'make lint              check style, formatting, types and import layers'
+	@echo 'make stress            run the stress tests at full length'
+	@echo 'make pins [ARGS=-U]    rewrite requirements/*.txt (needs uv)'
+
+# A database server needs its driver, and only the development pins have those.
+demo: $(if $(filter-out sqlite%,$(CLEARWAY_DATABASE_URL)),$(DEV),$(RUNTIME))
+	@$(BIN)/python examples/weather/demo.py $(if $(CSV),"$(CSV)")
+
+test: $(DEV)
+	$(BIN)/python -m pytest -n $(WORKERS) $(ARGS)
+
+lint: $(DEV)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict src
+	$(BIN)/lint-imports
+
+stress: $(DEV)
+	CLEARWAY_STRESS_SECONDS=$(CLEARWAY_STRESS_SECONDS) $(BIN)/python -m pytest tests/stress -s $(ARGS)
+
+UV ?= uv
+COMPILE := $(UV) pip compile --quiet --universal --python-version 3.11 --no-annotate \
+	--custom-compile-command 'make pins' pyproject.toml requirements/build.in
+
+pins:
+	$(COMPILE) requirements/dev.in --all-extras -o requirements/dev.txt $(ARGS)
+	$(COMPILE) -c requirements/dev.txt -o requirements/runtime.txt
+
+# The target is pip, not python: a venv that failed half way has only the latter.
+$(BIN)/pip:
+	@for python in $(PYTHON); do \
+		if "$$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then \
+			echo "Creating .venv with $$("$$python" --version)"; \
+			exec "$$python" -m venv .venv; \
+		fi; \
+	done; \
+	found=$$($(firstword $(PYTHON)) --version 2>&1) || found=none; \
+	echo "Clearway needs Python 3.11 or newer (found: $$found)." >&2; \
+	echo "Install one, or name it: make $(MAKECMDGOALS) PYTHON=/path/to/python3.11" >&2; \
+	exit 1
+
+$(RUNTIME): requirements/runtime.txt pyproject.toml | $(BIN)/pip
+	@echo 'Installing Clearway and its libraries into .venv'
+	@$(INSTALL) -r requirements/runtime.txt
+	@$(INSTALL) --no-build-isolation --editable .
+	@touch $@
+
+$(DEV): requirements/dev.txt $(RUNTIME)
+	@echo 'Installing the database drivers and development tools into .venv'
+	@$(INSTALL) -r requirements/dev.txt
+	@touch $@
