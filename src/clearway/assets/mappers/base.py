@@ -102,7 +102,7 @@ def maps_as(mapper: PartitionMapper, kind: type[_Mapper]) -> TypeGuard[_Mapper]:
 
 def is_own_class(kind: type) -> bool:
     """Whether this package defines the class."""
-    return kind.__module__.startswith(f"{__package__}.")
+    return kind.__module__.rpartition(".")[0] == __name__.rpartition(".")[0]
 
 
 def is_built_in(definition: Definition) -> bool:
