@@ -1,0 +1,202 @@
+"""Which definition of each consumer is the active one, and who subscribes to an asset.
+
+Activating locks nothing that producers need. Instead every event notes the newest subscription
+that it was offered to, so an event that commits at any time, before or after, is found lagging.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from clearway.assets.consumers import Consumer
+from clearway.db.database import Database
+from clearway.db.schema import consumers, mutexes, subscriptions
+from clearway.db.sql import Row, Select, Statement, among, any_row, by_id, locking
+from clearway.db.transaction import Transaction
+from clearway.errors import InvalidInputError
+from clearway.goals.leases import live_workers
+from clearway.values import brief, derived_id, pack, unpack
+
+_c, _s = consumers.c, subscriptions.c
+
+Catalog = Mapping[str, Consumer]
+"""The consumers that this process has definitions for, by name."""
+
+
+class Active(NamedTuple):
+    """A consumer whose active definition is this process's."""
+
+    consumer: Consumer
+    version: int
+
+
+class Subscription(NamedTuple):
+    consumer: str
+    epoch: int
+    version: int
+    mine: Active | None
+
+
+def is_mine() -> sa.ColumnElement[bool]:
+    return sa.and_(_c.active == sa.true(), among(_c.fingerprint, "fingerprints"))
+
+
+def served(consumer: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
+    """Whether this process may do the consumer's work. Otherwise it stays marked for another."""
+    active = any_row(sa.select(_c.id).where(_c.id == consumer, is_mine()))
+    return sa.and_(among(consumer, "consumers"), active)
+
+
+def params(catalog: Catalog) -> dict[str, list[str]]:
+    """What `served` needs."""
+    return {"consumers": list(catalog), "fingerprints": [c.fingerprint for c in catalog.values()]}
+
+
+@Statement
+def _versions() -> sa.ClauseElement:
+    return by_id(consumers, _c.version, _c.fingerprint).where(_c.active == sa.true())
+
+
+def active(tx: Transaction, catalog: Catalog, names: Iterable[str]) -> dict[str, Active]:
+    return {
+        row.id: Active(catalog[row.id], row.version)
+        for row in tx.among(_versions, {name for name in names if name in catalog})
+        if row.fingerprint == catalog[row.id].fingerprint
+    }
+
+
+def active_names(tx: Transaction, names: Collection[str]) -> set[str]:
+    return set(tx.by_id(_versions, names))
+
+
+def of_subscriber(column: sa.ColumnElement[Any]) -> sa.ScalarSelect[Any]:
+    query = sa.select(column).where(_c.id == _s.consumer).correlate_except(consumers)
+    return query.scalar_subquery()
+
+
+@Statement
+def _subscriptions() -> sa.ClauseElement:
+    return sa.select(
+        *_s["asset", "consumer", "epoch"],
+        of_subscriber(_c.version).label("version"),
+        of_subscriber(_c.fingerprint).label("fingerprint"),
+    ).where(among(_s.asset, "ids"))
+
+
+def subscribers(
+    tx: Transaction, catalog: Catalog, assets: Collection[str]
+) -> dict[str, list[Subscription]]:
+    """One statement, so that no epoch is seen without every earlier one."""
+    found: dict[str, list[Subscription]] = {asset: [] for asset in assets}
+    for row in tx.among(_subscriptions, assets):
+        known = catalog.get(row.consumer)
+        mine = (
+            Active(known, row.version) if known and known.fingerprint == row.fingerprint else None
+        )
+        found[row.asset].append(Subscription(row.consumer, row.epoch, row.version, mine))
+    return found
+
+
+def subscriptions_behind(table: sa.Table, epoch: sa.ColumnElement[Any]) -> Select:
+    """Subscriptions that have not been offered every row of `table`."""
+    behind = sa.select(table.c.id).where(table.c.asset == _s.asset, table.c.epoch < epoch)
+    return sa.select(_s.id).where(any_row(behind.order_by(table.c.epoch))).order_by(_s.id)
+
+
+@Statement
+def _all_consumers() -> sa.ClauseElement:
+    return sa.select(consumers)
+
+
+@Statement
+def _all_subscriptions() -> sa.ClauseElement:
+    return sa.select(subscriptions)
+
+
+@Statement
+def _lock_catalog() -> sa.ClauseElement:
+    return locking(mutexes, wait=True)
+
+
+def definitions(tx: Transaction) -> dict[str, dict[str, Any]]:
+    """Every active consumer as it was declared, other apps' included."""
+    return {row.id: unpack(row.definition) for row in tx.rows(_all_consumers) if row.active}
+
+
+def activate(database: Database, catalog: Catalog, *, revive: bool = True) -> list[str]:
+    """Make these definitions the active ones, and return the names of those that were not.
+
+    One that has been superseded waits until no live worker has the active one, so that an old
+    worker that restarts during a deploy does not undo it. Only `revive` undoes `deactivate`.
+    """
+    if not catalog:
+        return []
+    with database.autocommit() as reader:
+        if not _to_activate(reader, catalog, revive):
+            return []
+    with database.transaction() as tx:
+        tx.rows(_lock_catalog, ids=["catalog"])
+        changing = _to_activate(tx, catalog, revive)
+        version = 1 + max((row.version for row in tx.rows(_all_consumers)), default=0)
+        for consumer, stored in changing:
+            superseded = {*unpack(stored.superseded), stored.fingerprint} if stored else set()
+            row = {
+                "id": consumer.name,
+                "active": True,
+                "version": version,
+                "fingerprint": consumer.fingerprint,
+                "superseded": pack(sorted(superseded)),
+                "definition": pack(consumer.definition),
+            }
+            (tx.update if stored else tx.insert)(consumers, [row])
+            _subscribe(tx, consumer.name, consumer.mappers.keys(), version)
+        tx.notify()
+    return [consumer.name for consumer, _ in changing]
+
+
+def _to_activate(tx: Transaction, catalog: Catalog, revive: bool) -> list[tuple[Consumer, Row]]:
+    rows = {row.id: row for row in tx.rows(_all_consumers)}
+    changing = []
+    for name, consumer in catalog.items():
+        row = rows.get(name)
+        if row is None or not row.active:
+            wanted = revive
+        elif row.fingerprint == consumer.fingerprint:
+            wanted = False
+        else:
+            wanted = consumer.fingerprint not in unpack(row.superseded) or not any(
+                worker.fingerprints.get(name) == row.fingerprint for worker in live_workers(tx)
+            )
+        if wanted:
+            changing.append((consumer, row))
+    return changing
+
+
+def _subscribe(tx: Transaction, consumer: str, assets: Collection[str], epoch: int) -> None:
+    held = {row.asset: row.id for row in tx.rows(_all_subscriptions) if row.consumer == consumer}
+    tx.delete(subscriptions, [id_ for asset, id_ in held.items() if asset not in assets])
+    tx.insert(
+        subscriptions,
+        [
+            {
+                "id": derived_id(asset, consumer),
+                "asset": asset,
+                "consumer": consumer,
+                "epoch": epoch,
+            }
+            for asset in assets
+            if asset not in held
+        ],
+    )
+
+
+def deactivate(database: Database, name: str) -> None:
+    with database.transaction() as tx:
+        tx.rows(_lock_catalog, ids=["catalog"])
+        if not any(row.id == name for row in tx.rows(_all_consumers)):
+            raise InvalidInputError(f"no consumer named {brief(name)} has been activated")
+        tx.update(consumers, [{"id": name, "active": False}])
+        _subscribe(tx, name, (), 0)

@@ -1,0 +1,180 @@
+"""Snapshots of events, runs and rejections. These are plain reads, which block nobody."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from typing import Any
+from uuid import UUID
+
+import sqlalchemy as sa
+
+from clearway.assets.catalog import Catalog
+from clearway.assets.consumers import Input
+from clearway.assets.emitting import EVENT_COLUMNS, read_events
+from clearway.assets.firing import (
+    as_input,
+    counts_earlier_inputs,
+    links_of_runs,
+    run_date,
+    stored_inputs,
+)
+from clearway.assets.model import Event, EventRow, Rejection, Run, partition_id, slot_id
+from clearway.db.schema import consumers, events, links, rejections, runs, slots
+from clearway.db.sql import Replanned, Row, Select, Statement, any_row, by_id, param
+from clearway.db.transaction import Transaction
+from clearway.errors import ClearwayError
+from clearway.goals.reading import NO_LIMIT
+from clearway.values import maybe_datetime, to_datetime, unpack
+
+
+@cache
+def _filtered(build: Callable[[], Select], table: sa.Table, names: tuple[str, ...]) -> Statement:
+    conditions = [table.c[name] == param(name, table.c[name]) for name in names]
+    return Replanned(lambda: build().where(*conditions).limit(param("limit")))
+
+
+def _listing(
+    tx: Transaction, build: Callable[[], Select], table: sa.Table, limit: int | None, **filters: Any
+) -> list[Row]:
+    given = {name: value for name, value in filters.items() if value is not None}
+    statement = _filtered(build, table, tuple(given))
+    return tx.rows(statement, limit=NO_LIMIT if limit is None else limit, **given)
+
+
+def _events() -> Select:
+    return sa.select(events.c.id, *EVENT_COLUMNS).order_by(events.c.id.desc())
+
+
+def list_events(
+    tx: Transaction, asset: str | None, key: str | None, limit: int | None
+) -> list[Event]:
+    both = None if asset is None or key is None else partition_id(asset, key)
+    rows = _listing(tx, _events, events, limit, asset=asset, partition_key=key, partition_id=both)
+    return [EventRow(*row).snapshot() for row in rows]
+
+
+def _rejections() -> Select:
+    return sa.select(rejections).order_by(rejections.c.id.desc())
+
+
+def rejection_rows(tx: Transaction, consumer: str | None, limit: int | None) -> list[Row]:
+    return _listing(tx, _rejections, rejections, limit, consumer=consumer)
+
+
+def list_rejections(tx: Transaction, consumer: str | None, limit: int | None) -> list[Rejection]:
+    rows = rejection_rows(tx, consumer, limit)
+    found = read_events(tx, {row.event_id for row in rows})
+    return [
+        Rejection(row.consumer, event.snapshot(), row.reason, to_datetime(row.created_at))
+        for row in rows
+        if (event := found.get(row.event_id))
+    ]
+
+
+def _is_pending() -> sa.ColumnElement[bool]:
+    linked = sa.select(links.c.id).where(links.c.run_id == slots.c.run_id)
+    active = sa.select(consumers.c.id).where(
+        consumers.c.id == slots.c.consumer, consumers.c.active == sa.true()
+    )
+    return sa.and_(any_row(linked.order_by(links.c.run_id)), any_row(active))
+
+
+def _pending() -> Select:
+    return sa.select(slots).where(_is_pending()).order_by(slots.c.run_id.desc())
+
+
+def _fired() -> Select:
+    return sa.select(runs).order_by(runs.c.fired_at.desc(), runs.c.id.desc())
+
+
+@Replanned
+def _pending_counts() -> sa.ClauseElement:
+    number = sa.func.count().label("number")
+    return sa.select(slots.c.consumer, number).where(_is_pending()).group_by(slots.c.consumer)
+
+
+def count_pending(tx: Transaction) -> dict[str, int]:
+    return dict(tx.rows(_pending_counts))
+
+
+def list_runs(
+    tx: Transaction,
+    catalog: Catalog,
+    consumer: str | None,
+    key: str | None,
+    pending: bool | None,
+    limit: int | None,
+) -> list[Run]:
+    """Pending runs, then fired ones; of each, the newest first."""
+    both = None if consumer is None or key is None else slot_id(consumer, key)
+    filters = {"consumer": consumer, "partition_key": key}
+    waiting, fired = [], []
+    if pending is not False:
+        waiting = _listing(tx, _pending, slots, limit, **filters, id=both)
+    if pending is not True:
+        fired = _listing(tx, _fired, runs, limit, **filters, slot_id=both)
+        just_fired = {row.id for row in fired}
+        waiting = [row for row in waiting if row.run_id not in just_fired]
+    if limit is not None:
+        del fired[limit - len(waiting) :]
+    return _load(tx, catalog, waiting, fired)
+
+
+@Statement
+def _run() -> sa.ClauseElement:
+    return by_id(runs, *(column for column in runs.c if column.name != "id"))
+
+
+def get_run(tx: Transaction, run_id: str) -> Run:
+    if not (rows := tx.among(_run, [run_id])):
+        raise ClearwayError(f"there is no fired run {UUID(run_id)}")
+    return _load(tx, {}, [], rows)[0]
+
+
+def _load(
+    tx: Transaction, catalog: Catalog, waiting: Sequence[Row], fired: Sequence[Row]
+) -> list[Run]:
+    linked = defaultdict(list)
+    for link in tx.among(links_of_runs, [s.run_id for s in waiting] + [r.id for r in fired]):
+        linked[link.run_id].append(as_input(link))
+    inputs = {row.id: stored_inputs(row.inputs) for row in (*waiting, *fired)}
+    entries = [entry for group in (*linked.values(), *inputs.values()) for entry in group]
+    stored = read_events(tx, {entry.event_id for entry in entries})
+
+    def as_events(group: Iterable[Input]) -> list[Event]:
+        return [
+            (stored.get(id_) or EventRow(id_, asset, key, None, created_at)).snapshot()
+            for created_at, id_, asset, key in sorted(group)
+        ]
+
+    def run(
+        id_: str, row: Row, date: int | None, latest: list[Input], missing: dict[str, list[str]]
+    ) -> Run:
+        goal_id, fired_at = getattr(row, "goal_id", None), getattr(row, "fired_at", None)
+        return Run(
+            UUID(id_),
+            row.consumer,
+            row.partition_key,
+            maybe_datetime(date),
+            None if goal_id is None else UUID(goal_id),
+            as_events(linked[id_]),
+            as_events(latest),
+            list(dict.fromkeys(key for keys in missing.values() for key in keys)),
+            missing,
+            maybe_datetime(fired_at),
+        )
+
+    found = []
+    for slot in waiting:
+        own, missing = linked[slot.run_id], {}
+        latest = [*inputs[slot.id], *own]
+        if consumer := catalog.get(slot.consumer):
+            latest = consumer.latest(latest)
+            counted = latest if counts_earlier_inputs(consumer, slot) else own
+            missing = consumer.judge(
+                slot.partition_key, ((e.asset, e.key) for e in counted)
+            ).missing
+        found.append(run(slot.run_id, slot, run_date(slot), latest, missing))
+    return found + [run(r.id, r, r.partition_date, inputs[r.id], unpack(r.missing)) for r in fired]

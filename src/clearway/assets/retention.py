@@ -1,0 +1,112 @@
+"""Purging events, runs and producers. What completeness needs stays, in slots and arrivals."""
+
+from __future__ import annotations
+
+from functools import cache
+
+import sqlalchemy as sa
+
+from clearway.assets.emitting import key_id
+from clearway.assets.lineage import present
+from clearway.db.schema import (
+    arrivals,
+    consumers,
+    deliveries,
+    events,
+    links,
+    producers,
+    rejections,
+    runs,
+    slots,
+    subscriptions,
+)
+from clearway.db.settling import After
+from clearway.db.sql import Statement, among, any_row, by_id, locking
+from clearway.db.transaction import Transaction
+from clearway.goals.retention import release_keys, unachieved
+from clearway.values import new_id
+
+_e, _l = events.c, links.c
+
+
+def _is_active(consumer: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
+    query = sa.select(consumers.c.id).where(consumers.c.id == consumer)
+    return any_row(query.where(consumers.c.active == sa.true()))
+
+
+def is_unoffered() -> sa.ColumnElement[bool]:
+    """Whether an event is still owed to a subscription."""
+    newer = sa.select(subscriptions.c.id).where(
+        subscriptions.c.asset == _e.asset, subscriptions.c.epoch > _e.epoch
+    )
+    return sa.or_(_e.marked_at.is_not(None), any_row(newer))
+
+
+@Statement
+def _lock_events() -> sa.ClauseElement:
+    return locking(events, *_e["asset", "partition_key", "partition_id", "idempotency_key"])
+
+
+@Statement
+def _still_needed() -> sa.ClauseElement:
+    """One snapshot, since firing and undoing move an event between these without locking it."""
+    pending = sa.select(slots.c.id).where(
+        slots.c.id == _l.slot_id, slots.c.run_id == _l.run_id, _is_active(slots.c.consumer)
+    )
+    unfinished = sa.select(runs.c.id).where(runs.c.id == _l.run_id, unachieved(runs.c.goal_id))
+    in_use = sa.select(_l.id).where(
+        _l.event_id == _e.id, sa.or_(any_row(pending), any_row(unfinished))
+    )
+    owed = sa.select(deliveries.c.id).where(
+        deliveries.c.event_id == _e.id, _is_active(deliveries.c.consumer)
+    )
+    return by_id(events).where(sa.or_(is_unoffered(), any_row(in_use), any_row(owed)))
+
+
+@cache
+def _of_events(table: sa.Table) -> Statement:
+    return Statement(lambda: sa.select(table.c.id).where(among(table.c.event_id, "ids")))
+
+
+def purge_events(tx: Transaction, ids: list[str], after: After) -> int:
+    rows = tx.by_id(_lock_events, ids)
+    needed = tx.by_id(_still_needed, rows)
+    tx.update_all(events, needed, retained_at=tx.now)
+    doomed = {id_: row for id_, row in rows.items() if id_ not in needed}
+    keys = {i: key_id(r.asset, r.idempotency_key) for i, r in doomed.items() if r.idempotency_key}
+    for id_ in release_keys(tx, keys):
+        del doomed[id_]
+    for table in (links, deliveries, rejections):
+        tx.delete(table, tx.lock(table, [row.id for row in tx.among(_of_events(table), doomed)]))
+    arrived = {row.partition_id for row in doomed.values() if row.partition_key is not None}
+    arrived -= {row[0] for row in tx.among(present(arrivals), arrived)}
+    tx.insert(arrivals, [{"id": new_id(), "partition_id": id_} for id_ in arrived])
+    tx.delete(events, doomed)
+    return len(needed) + len(doomed)
+
+
+@Statement
+def _needed_runs() -> sa.ClauseElement:
+    linked = sa.select(_l.id).where(_l.run_id == runs.c.id).order_by(_l.run_id)
+    return by_id(runs).where(sa.or_(unachieved(runs.c.goal_id), any_row(linked)))
+
+
+@Statement
+def _needed_producers() -> sa.ClauseElement:
+    return by_id(producers).where(unachieved(producers.c.goal_id))
+
+
+def _purge(table: sa.Table, still_needed: Statement, tx: Transaction, ids: list[str]) -> int:
+    locked = tx.lock(table, ids)
+    needed = tx.by_id(still_needed, locked)
+    tx.update_all(table, needed, retained_at=tx.now)
+    tx.delete(table, [id_ for id_ in locked if id_ not in needed])
+    return len(locked)
+
+
+def purge_runs(tx: Transaction, ids: list[str], after: After) -> int:
+    return _purge(runs, _needed_runs, tx, ids)
+
+
+def purge_producers(tx: Transaction, ids: list[str], after: After) -> int:
+    return _purge(producers, _needed_producers, tx, ids)

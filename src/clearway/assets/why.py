@@ -1,0 +1,93 @@
+"""Explaining a wanted partition: what it lacks, and whether anything will produce that."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+import sqlalchemy as sa
+
+from clearway.assets import catalog, lineage
+from clearway.assets.consumers import Consumer
+from clearway.assets.firing import as_input, links_of_runs, stored_inputs
+from clearway.assets.model import partition_id, slot_id
+from clearway.db.schema import slots
+from clearway.db.sql import Statement, by_id
+from clearway.db.transaction import Transaction
+from clearway.goals.model import Goal, GoalState
+
+NAMED = 8
+FOLLOWED = 3
+_HOUR = re.compile(r"(.*\d{4}-\d\d-\d\d)T(\d\d)(?::00(?::00)?)?(?:Z|[+-]\d\d:?\d\d)?")
+
+
+@Statement
+def _slot() -> sa.ClauseElement:
+    return by_id(slots, slots.c.run_id, slots.c.inputs)
+
+
+def describe(known: catalog.Catalog, tx: Transaction, goal: Goal) -> str | None:
+    if goal.queue != lineage.PARTITION_QUEUE or goal.state != GoalState.WAITING_FOR_PRECONDITIONS:
+        return None
+    asset, key = goal.kwargs["asset"], goal.kwargs["partition_key"]
+    return f"waits for {_explain(tx, known, asset, key, lineage.MAX_DEPTH)}"
+
+
+def _explain(tx: Transaction, known: catalog.Catalog, asset: str, key: str, depth: int) -> str:
+    name = f"{asset}[{key}]"
+    producers = tx.among(lineage.producers_of, [partition_id(asset, key)])
+    if any(row.source_asset is None for row in producers):
+        return f"{name}, which a scheduled goal will produce"
+    makers = _makers(tx, asset)
+    if not makers:
+        return f"{name}, which has not arrived; nothing is scheduled to produce it"
+    consumer = next((known[maker] for maker in makers if maker in known), None)
+    if consumer is None:
+        return f"{name}, which comes from the consumer {_listed(makers)}"
+
+    arrived = _arrived(tx, consumer, key)
+    missing = consumer.judge(key, arrived).missing
+    if not missing:
+        return f"{name}, for which {consumer.name} has all that it needs"
+    promised = [(row.source_asset, row.source_key) for row in producers]
+    unplanned = consumer.judge(key, [*arrived, *promised]).missing
+    text = f"{name}, which lacks {_keys(missing)}; "
+    if not unplanned:
+        return text + "scheduled goals will produce what is missing"
+    several = sum(map(len, unplanned.values())) > 1
+    what = _keys(unplanned) if unplanned != missing else "them" if several else "it"
+    text += f"nothing is scheduled to produce {what}"
+    upstream = [(a, k) for a, keys in unplanned.items() if depth and _makers(tx, a) for k in keys]
+    return "; ".join([text, *(_explain(tx, known, *p, depth // 2) for p in upstream[:FOLLOWED])])
+
+
+def _makers(tx: Transaction, asset: str) -> list[str]:
+    return [name for name, made in catalog.definitions(tx).items() if asset in made["outlets"]]
+
+
+def _arrived(tx: Transaction, consumer: Consumer, key: str) -> list[tuple[str, str | None]]:
+    entries = []
+    for slot in tx.among(_slot, [slot_id(consumer.name, key)]):
+        entries += stored_inputs(slot.inputs)
+        entries += map(as_input, tx.among(links_of_runs, [slot.run_id]))
+    return [(entry.asset, entry.key) for entry in entries]
+
+
+def _keys(missing: dict[str, list[str]]) -> str:
+    return " and ".join(f"{summarise(keys)} of {asset}" for asset, keys in missing.items())
+
+
+def summarise(keys: Sequence[str]) -> str:
+    """Name missing keys briefly: whole hours of one day as "hours 03 and 17"."""
+    if not keys:
+        return "an event"
+    hours = [match for key in keys if (match := _HOUR.fullmatch(key))]
+    if len({m[2] for m in hours}) == len(keys) and len({m[1] for m in hours}) == 1:
+        return f"hour{'s' * (len(keys) > 1)} {_listed([match[2] for match in hours])}"
+    return _listed(keys)
+
+
+def _listed(items: Sequence[str]) -> str:
+    if len(items) > NAMED:
+        return f"{', '.join(items[:NAMED])} and {len(items) - NAMED} more"
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))

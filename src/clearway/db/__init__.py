@@ -1,0 +1,1 @@
+"""Storage: the schema, connections and transactions, and one module for each database."""

@@ -1,0 +1,114 @@
+"""A transaction that Clearway owns and users' code writes in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import sqlalchemy as sa
+from sqlalchemy.pool import PoolProxiedConnection
+
+from clearway.db.database import Database
+from clearway.db.dialect import Connection, refuse_commit
+from clearway.db.transaction import Transaction
+from clearway.errors import TransactionError
+
+if TYPE_CHECKING:
+    from sqlalchemy.orm import Session
+
+
+class HostedTransaction:
+    """It takes a connection only when asked for one. `tag` finds its session on the server."""
+
+    def __init__(self, database: Database, tag: str, on_begin: Callable[[], None]) -> None:
+        self.database, self.tag = database, tag
+        self.begun = False
+        self.escaped = False
+        """Whether users' code has ended the transaction, so that its writes may have committed."""
+        self._on_begin = on_begin
+        self._pooled: PoolProxiedConnection | None = None
+        self._connection: Connection = None
+        self._session: Session | None = None
+        self._closed = False
+
+    def connection(self, *, writing: bool = False) -> Connection:
+        """The driver's connection. With `writing`, the transaction has begun on every database."""
+        if self._closed:
+            raise TransactionError("the transaction has ended")
+        dialect = self.database.dialect
+        if self._connection is None:
+            with self.database.explaining():
+                self._pooled = self.database.checkout(hosting=True)
+                self._connection = self._pooled.dbapi_connection
+                dialect.begin_hosted(self._connection, self.tag, self._begin, lazily=not writing)
+        elif writing and not self.begun:
+            with self.database.explaining():
+                dialect.begin_hosted(self._connection, self.tag, self._begin, lazily=False)
+        return self._connection
+
+    def _begin(self) -> None:
+        self.begun = True
+        self._on_begin()
+
+    def session(self) -> Session:
+        """An ORM session in this transaction. Its `commit` only flushes."""
+        if self._session is None:
+            from sqlalchemy.orm import Session
+
+            self.connection()
+            bind = sa.Connection(self.database.engine(hosting=True), self._pooled)
+            bind.begin()
+            self._session = Session(bind, join_transaction_mode="rollback_only")
+        return self._session
+
+    def owns(self, given: object) -> bool:
+        return given is not None and (given is self._connection or given is self._session)
+
+    def statements(self) -> Transaction:
+        """Run the engine's statements in this transaction."""
+        return Transaction(self.database.dialect, self.connection(writing=True))
+
+    @property
+    def lost(self) -> bool:
+        """Whether the connection has been cut, through no fault of the code that used it."""
+        return self._connection is not None and not self.database.dialect.is_alive(self._connection)
+
+    def reclaim(self) -> None:
+        """Users' code is done: flush its session, and check that the transaction is intact."""
+        if self._session is not None:
+            self._session.commit()
+        if self._connection is None:
+            return
+        if not self.database.dialect.reclaim_hosted(self._connection, self.tag):
+            self.escaped = True
+            raise refuse_commit()
+
+    def commit(self) -> None:
+        if self._connection is not None:
+            self._connection.commit()
+
+    def abort(self) -> None:
+        """From another thread: whatever the transaction has written will never commit."""
+        self._closed = True
+        if (connection := self._connection) is not None:
+            self.database.dialect.abort_hosted(connection)
+
+    def close(self) -> None:
+        """Roll back unless committed, and give the connection back."""
+        self._closed = True
+        pooled, self._pooled = self._pooled, None
+        connection, self._connection = self._connection, None
+        if pooled is None:
+            return
+        try:
+            self.database.dialect.reset_hosted(connection, self.tag)
+            if self._session is not None:
+                bind = self._session.get_bind()
+                assert isinstance(bind, sa.Connection)
+                self._session.close()
+                bind.close()
+        except Exception:
+            if pooled.is_valid:
+                pooled.invalidate()
+        finally:
+            pooled.close()

@@ -1,0 +1,317 @@
+"""PostgreSQL, through psycopg 3.
+
+Session state only makes it faster. Behind a transaction pooler there are no prepared statements
+and no LISTEN, and the engine's settings last for one transaction.
+"""
+
+from __future__ import annotations
+
+import select
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from functools import cache
+from typing import Any
+
+import psycopg
+import sqlalchemy as sa
+from psycopg.pq import TransactionStatus
+from psycopg.rows import tuple_row
+from sqlalchemy.dialects import postgresql
+
+from clearway.db.dialect import (
+    Connection,
+    Dialect,
+    Listener,
+    Type,
+    Values,
+    causes,
+    driver_error,
+    refuse_commit,
+)
+from clearway.db.polling import PollingListener
+from clearway.db.postgresql_connection import PatientConnection
+from clearway.db.sql import Compiled, Id
+from clearway.db.transaction import Transaction
+from clearway.errors import ConfigurationError, TransactionError
+from clearway.values import pack
+
+CHANNEL = "clearway"
+MIGRATION_LOCK = 0x636C6561_72776179  # "clearway"
+ROWS_A_STATEMENT = 5000
+
+# Every query of the engine is meant to follow an index. A queue's statistics are always out of
+# date, and a plan made while a table was empty would otherwise scan it once it has filled.
+_PLANNER = {
+    "enable_seqscan": "off",
+    "enable_bitmapscan": "off",
+    "enable_hashjoin": "off",
+    "enable_mergejoin": "off",
+    "enable_sort": "off",
+    "jit": "off",
+    "max_parallel_workers_per_gather": "0",
+    "plan_cache_mode": "force_generic_plan",
+}
+# Connection trouble, lack of resources, shutdown, a lock timeout, a standby, an idle timeout.
+_UNAVAILABLE = ("08", "53", "57P", "58", "55P03", "25006", "25P03")
+
+
+class PostgreSQL(Dialect):
+    name = "postgresql"
+
+    def __init__(self, url: sa.URL, patience: float) -> None:
+        super().__init__(url.set(drivername="postgresql+psycopg"), patience)
+        # A process that is stopped in one of the engine's transactions loses its locks.
+        limit = round(patience * 1000)
+        self._settings = _PLANNER | {"idle_in_transaction_session_timeout": str(limit)}
+
+    def sqlalchemy_dialect(self) -> sa.Dialect:
+        return _speller()
+
+    def placeholder(self, name: str, type_: Type, compiled: Compiled) -> str:
+        return f"%({name})s::{_type_name(type_)}"
+
+    def among(self, column: str, name: str, type_: Type, compiled: Compiled) -> str:
+        # The driver's own adapter for lists is written in Python, and many times slower.
+        if isinstance(type_, Id):
+            compiled.converters[name] = _id_array
+            return f"{column} = ANY(%({name})s::uuid[])"
+        compiled.converters[name] = lambda values: pack(list(values))
+        return f"{column} = ANY(ARRAY(SELECT json_array_elements_text(%({name})s::json)))"
+
+    def clock(self, compiled: Compiled) -> str:
+        return "(extract(epoch FROM statement_timestamp()) * 1000000)::bigint"
+
+    def select_id(self, column: str) -> str:
+        return _hex(column)
+
+    def execute_replanned(self, cursor: Any, text: str, params: Values) -> None:
+        cursor.execute(text, params, prepare=False)
+
+    def insert(self, tx: Transaction, table: sa.Table, rows: Sequence[Values]) -> None:
+        _send(tx, _insert_text(table, tuple(rows[0])), rows)
+
+    def insert_missing(self, tx: Transaction, table: sa.Table, rows: Sequence[Values]) -> None:
+        _send(tx, f"{_insert_text(table, tuple(rows[0]))} ON CONFLICT (id) DO NOTHING", rows)
+
+    def update(self, tx: Transaction, table: sa.Table, rows: Sequence[Values]) -> None:
+        columns = tuple(name for name in rows[0] if name != "id")
+        if len(rows) == 1 or not isinstance(table.c.id.type, Id):
+            super().update(tx, table, rows)
+        elif all(row[name] == rows[0][name] for row in rows for name in columns):
+            values = {name: rows[0][name] for name in columns}
+            tx.update_all(table, (row["id"] for row in rows), **values)
+        else:
+            given = {row["id"]: [row[name] for name in columns] for row in rows}
+            params = {"ids": _id_array(given), "rows": pack(given)}
+            tx.cursor.execute(_update_text(table, columns), params)
+
+    def connect(self, *, hosting: bool) -> PatientConnection:
+        options: dict[str, Any] = {
+            "connect_timeout": max(2, round(min(self.patience, 10))),
+            "keepalives_idle": 15,
+            "keepalives_interval": 5,
+            "keepalives_count": 3,
+            "fallback_application_name": "clearway",
+        }
+        options |= _speller().create_connect_args(self.url)[1]
+        options["client_encoding"] = "utf8"
+        try:
+            connection = PatientConnection.connect(autocommit=True, **options)
+        except psycopg.ProgrammingError as error:
+            raise ConfigurationError(f"the database URL is wrong: {str(error).strip()}") from None
+        connection.patience = self.patience
+        # A pooler makes up the process id that it gives to its clients.
+        ((pid,),) = connection.execute("SELECT pg_backend_pid()").fetchall()
+        connection.pooled = pid != connection.info.backend_pid
+        if connection.pooled:
+            connection.prepare_threshold = None
+        elif not hosting:
+            connection.prepare_threshold = 1
+            connection.prepared_max = 500
+            connection.command(
+                "SET default_transaction_isolation = 'read committed'" + self._set("SESSION")
+            )
+        return connection
+
+    def _set(self, scope: str) -> str:
+        return "".join(f"; SET {scope} {name} = {value}" for name, value in self._settings.items())
+
+    def cursor(self, connection: Connection) -> Any:
+        return psycopg.Cursor(connection, row_factory=tuple_row)
+
+    def is_alive(self, connection: Connection) -> bool:
+        if connection.closed:
+            return False
+        # A server says nothing on an idle connection, except that it is closing it.
+        poll = select.poll()
+        poll.register(connection.pgconn.socket, select.POLLIN)
+        return not poll.poll(0)
+
+    def begin(self, connection: Connection) -> None:
+        settings = self._set("LOCAL") if connection.pooled else ""
+        connection.command(f"BEGIN ISOLATION LEVEL READ COMMITTED{settings}")
+
+    def begin_hosted(
+        self, connection: Connection, tag: str, on_begin: Callable[[], None], *, lazily: bool
+    ) -> None:
+        # Without autocommit, what is written after a stray ROLLBACK still does not commit.
+        connection.autocommit = False
+        connection.command(
+            f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL application_name = '{tag}'"
+        )
+        on_begin()
+        connection.guarded, connection.patience = True, None
+
+    def reclaim_hosted(self, connection: Connection, tag: str) -> bool:
+        connection.guarded, connection.patience = False, self.patience
+        if connection.closed:
+            raise psycopg.OperationalError("the connection was closed or lost")
+        if connection.pgconn.transaction_status == TransactionStatus.INERROR:
+            raise TransactionError(
+                "a database error was caught and not raised again, which has aborted the "
+                "transaction; put a savepoint around a statement that may fail"
+            )
+        if connection.rolled_back:
+            raise refuse_commit()
+        # The server reports this setting whenever it changes, as it does when the transaction ends.
+        return bool(connection.pgconn.parameter_status(b"application_name") == tag.encode())
+
+    def reset_hosted(self, connection: Connection, tag: str) -> None:
+        connection.guarded, connection.patience = False, self.patience
+        connection.row_factory, connection.rolled_back = tuple_row, False
+        if connection.pgconn.transaction_status != TransactionStatus.IDLE:
+            connection.rollback()
+
+    def end_sessions(self, tx: Transaction, tags: Sequence[str]) -> None:
+        # Only sessions that this role may end: for any other, the function would raise.
+        tx.cursor.execute(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_get_activity(NULL) "
+            "WHERE application_name = ANY(%s) AND usesysid IN "
+            "(SELECT oid FROM pg_roles WHERE rolname = current_user)",
+            [list(tags)],
+        )
+
+    def accepts(self, connection: Connection) -> bool:
+        return isinstance(connection, psycopg.Connection)
+
+    def join(self, connection: Connection) -> AbstractContextManager[Any]:
+        idle = connection.pgconn.transaction_status == TransactionStatus.IDLE
+        return connection.transaction() if idle and connection.autocommit else nullcontext()
+
+    def is_unavailable(self, error: BaseException) -> bool:
+        error = driver_error(error)
+        if not isinstance(error, psycopg.Error):
+            return False
+        if error.sqlstate is None:
+            return isinstance(error, psycopg.OperationalError)
+        return error.sqlstate.startswith(_UNAVAILABLE)
+
+    def is_violation(self, error: BaseException) -> bool:
+        return isinstance(error, psycopg.IntegrityError)
+
+    def is_deadlock(self, error: BaseException) -> bool:
+        # The outermost error of the driver decides: one raised while a deadlock was being
+        # handled is another error. "In failed transaction" only repeats the one before it.
+        for cause in causes(error):
+            if isinstance(cause, psycopg.Error) and cause.sqlstate != "25P02":
+                return cause.sqlstate == "40P01"
+        return False
+
+    @contextmanager
+    def migrating(self) -> Iterator[Connection]:
+        with closing(self.connect(hosting=True)) as connection:
+            connection.patience = None
+            connection.command(
+                "BEGIN ISOLATION LEVEL READ COMMITTED; "
+                f"SELECT pg_advisory_xact_lock({MIGRATION_LOCK})"
+            )
+            try:
+                yield connection
+            except psycopg.errors.InsufficientPrivilege as error:
+                raise ConfigurationError(f"cannot migrate: {error.diag.message_primary}") from None
+            connection.commit()
+
+    def has_schema(self, connection: Connection) -> bool:
+        query = (
+            "SELECT 1 FROM pg_tables "
+            "WHERE tablename = 'clearway_meta' AND schemaname = ANY(current_schemas(false))"
+        )
+        return bool(connection.execute(query).fetchall())
+
+    def notify(self, tx: Transaction) -> None:
+        tx.cursor.execute(f"NOTIFY {CHANNEL}")
+
+    def listen(self) -> Listener:
+        connection = self.connect(hosting=True)
+        if connection.pooled:
+            connection.close()
+            return PollingListener()
+        return _NotifyListener(connection)
+
+
+class _NotifyListener:
+    def __init__(self, connection: PatientConnection) -> None:
+        self._connection = connection
+        self._heard_at = time.monotonic()
+        connection.command(f"LISTEN {CHANNEL}")
+
+    def wait(self, timeout: float) -> bool:
+        connection = self._connection
+        if list(connection.notifies(timeout=timeout, stop_after=1)):
+            self._heard_at = time.monotonic()
+            return True
+        if time.monotonic() - self._heard_at > (connection.patience or 0):
+            connection.command("SELECT 1")  # Silence may also mean that packets are dropped.
+            self._heard_at = time.monotonic()
+        return False
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+def _speller() -> sa.Dialect:
+    dialect: sa.Dialect = postgresql.psycopg.dialect(paramstyle="pyformat")  # type: ignore[no-untyped-call]
+    return dialect
+
+
+def _type_name(type_: Type) -> str:
+    return type_.compile(_speller())
+
+
+def _send(tx: Transaction, text: str, rows: Sequence[Values]) -> None:
+    """Send rows as one JSON parameter, which Python encodes in C."""
+    for start in range(0, len(rows), ROWS_A_STATEMENT):
+        tx.cursor.execute(text, [pack(rows[start : start + ROWS_A_STATEMENT])])
+
+
+def _records(table: sa.Table, columns: tuple[str, ...]) -> str:
+    typed = ", ".join(f'"{name}" {_type_name(table.c[name].type)}' for name in columns)
+    return f"json_to_recordset(%s::json) AS given ({typed})"
+
+
+@cache
+def _insert_text(table: sa.Table, columns: tuple[str, ...]) -> str:
+    names = ", ".join(f'"{name}"' for name in columns)
+    return f"INSERT INTO {table.name} ({names}) SELECT * FROM {_records(table, columns)}"
+
+
+@cache
+def _update_text(table: sa.Table, columns: tuple[str, ...]) -> str:
+    """Each row looks its values up in a jsonb object. A join could be planned inside out."""
+    changes = ", ".join(
+        f'"{name}" = (%(rows)s::jsonb -> {_hex("id")} ->> {n})::{_type_name(table.c[name].type)}'
+        for n, name in enumerate(columns)
+    )
+    return f"UPDATE {table.name} SET {changes} WHERE id = ANY(%(ids)s::uuid[])"
+
+
+def _hex(column: str) -> str:
+    return f"encode(uuid_send({column}), 'hex')"
+
+
+def _id_array(ids: Iterable[str]) -> str:
+    return "{" + ",".join(ids) + "}"
+
+
+DIALECT = PostgreSQL

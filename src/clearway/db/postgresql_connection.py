@@ -1,0 +1,63 @@
+"""psycopg connections that give up on a silent server, and that users' code cannot commit."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import psycopg
+from psycopg.pq import ExecStatus
+
+from clearway.db.dialect import refuse_commit
+
+
+class PatientConnection(psycopg.Connection[Any]):
+    patience: float | None = None
+    """Seconds to wait for an answer. There is no limit on users' own statements."""
+    guarded = False
+    rolled_back = False
+    pooled = False
+    """Whether a pooler stands in between, so that the session may change at any commit."""
+    _async: _AsyncView | None = None
+
+    def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
+        if timeout is not None or self.patience is None:
+            return super().wait(gen, interval, timeout)
+        try:
+            return super().wait(gen, interval, self.patience)
+        except psycopg.errors._WaitTimeout:
+            self.pgconn.finish()
+            raise psycopg.OperationalError(f"no answer within {self.patience:g} s") from None
+
+    def commit(self) -> None:
+        if self.guarded:
+            raise refuse_commit()
+        super().commit()
+
+    def rollback(self) -> None:
+        self.rolled_back |= self.guarded
+        super().rollback()
+
+    def command(self, text: str) -> None:
+        """Send statements without parameters, in one round trip and with no implicit BEGIN."""
+        with self.lock:
+            self.pgconn.send_query(text.encode())
+            results = self.wait(psycopg.generators.execute(self.pgconn))
+        if results[-1].status == ExecStatus.FATAL_ERROR:
+            raise psycopg.errors.error_from_result(results[-1])
+
+    def as_async(self) -> psycopg.AsyncConnection[Any]:
+        """The same session and transaction, for a coroutine."""
+        if self._async is None:
+            self._async = _AsyncView(self.pgconn)
+            self._async.prepare_threshold = None  # The two would pick the same names.
+        return self._async
+
+
+class _AsyncView(psycopg.AsyncConnection[Any]):
+    """It shares its libpq connection with a `PatientConnection`, which owns and closes that."""
+
+    async def commit(self) -> None:
+        raise refuse_commit()
+
+    def __del__(self, warn: Any = None, /) -> None:
+        pass

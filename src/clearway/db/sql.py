@@ -1,0 +1,220 @@
+"""Statements that are written once in SQLAlchemy Core and run on any driver's own cursor.
+
+A statement is compiled to text once for each database. Its constants become literals, which lets
+a planner match them against partial indexes; users' values only ever travel as `param`s.
+"""
+
+from __future__ import annotations
+
+from collections import namedtuple
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+import sqlalchemy as sa
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+
+if TYPE_CHECKING:
+    from clearway.db.dialect import Dialect
+
+Row = Any
+"""A named tuple of a statement's columns."""
+Select = sa.Select[*tuple[Any, ...]]
+Lock = Literal["share", "update", "delete"]
+Converter = Callable[[Any], Any]
+
+
+class Id(sa.TypeDecorator[str]):
+    """A UUID, which Python sees as 32 hex digits."""
+
+    impl = sa.Uuid
+    cache_ok = True
+
+    def column_expression(self, column: sa.ColumnElement[str]) -> sa.ColumnElement[str]:
+        return _Selected(column)
+
+
+class Name(sa.TypeDecorator[str]):
+    """A user's name or key, compared exactly."""
+
+    impl = sa.Text
+    cache_ok = True
+
+
+class Document(sa.TypeDecorator[str]):
+    """JSON or free text, never compared."""
+
+    impl = sa.Text
+    cache_ok = True
+
+
+Micros = sa.BigInteger
+"""Microseconds since 1970, or a duration in microseconds."""
+
+
+class _Element(sa.ColumnElement[Any]):
+    """A piece of SQL that each dialect spells in its own way."""
+
+    inherit_cache = False
+
+    def spell(self, dialect: Dialect, compiler: SQLCompiler, compiled: Compiled) -> str:
+        raise NotImplementedError
+
+
+@compiles(_Element)
+def _compile_element(element: _Element, compiler: SQLCompiler, **options: Any) -> str:
+    dialect, compiled = compiler.dialect.clearway  # type: ignore[attr-defined]
+    return element.spell(dialect, compiler, compiled)
+
+
+class _Selected(_Element):
+    inherit_cache = False
+
+    def __init__(self, column: sa.ColumnElement[str]) -> None:
+        self.column = column
+        self.type = sa.Text()
+
+    def spell(self, dialect: Dialect, compiler: SQLCompiler, compiled: Compiled) -> str:
+        return dialect.select_id(compiler.process(self.column, literal_binds=True))
+
+
+class _Param(_Element):
+    inherit_cache = False
+
+    def __init__(self, name: str, type_: sa.types.TypeEngine[Any]) -> None:
+        self.param = name
+        self.type = type_
+
+    def spell(self, dialect: Dialect, compiler: SQLCompiler, compiled: Compiled) -> str:
+        return dialect.placeholder(self.param, self.type, compiled)
+
+
+class _Among(_Element):
+    inherit_cache = False
+    _is_implicitly_boolean = True
+
+    def __init__(self, column: sa.ColumnElement[Any], name: str) -> None:
+        self.column, self.param = column, name
+        self.type = sa.Boolean()
+
+    @property
+    def _from_objects(self) -> list[sa.FromClause]:
+        return self.column._from_objects
+
+    def spell(self, dialect: Dialect, compiler: SQLCompiler, compiled: Compiled) -> str:
+        column = compiler.process(self.column, literal_binds=True)
+        return dialect.among(column, self.param, self.column.type, compiled)
+
+
+class _Clock(_Element):
+    inherit_cache = False
+    type = Micros()
+
+    def spell(self, dialect: Dialect, compiler: SQLCompiler, compiled: Compiled) -> str:
+        return dialect.clock(compiled)
+
+
+def param(name: str, like: Any = Micros) -> sa.ColumnElement[Any]:
+    """A value given when the statement runs. `like` is a column, or a type."""
+    type_ = like.type if isinstance(like, sa.ColumnElement) else like()
+    return _Param(name, type_)
+
+
+def among(column: sa.ColumnElement[Any], name: str) -> sa.ColumnElement[bool]:
+    """`column IN` a list of any length, which travels as the one parameter `name`."""
+    return _Among(column, name)
+
+
+def clock() -> sa.ColumnElement[int]:
+    """The database's own clock."""
+    return _Clock()
+
+
+def any_row(query: Select) -> sa.ColumnElement[bool]:
+    """Whether `query` has a row.
+
+    EXISTS would drop the ORDER BY, and with it the planner's reason to use the right index.
+    """
+    first: Select = query.with_only_columns(
+        sa.literal_column("1"), maintain_column_froms=True
+    ).limit(1)
+    return first.scalar_subquery().is_not(None)
+
+
+def by_id(table: sa.Table, *columns: Any) -> Select:
+    """Select the rows whose ids are in the parameter `ids`: the id, then the columns."""
+    return (
+        sa.select(table.c.id, *columns)
+        .where(among(table.c.id, "ids"))
+        .with_hint(table, "FORCE INDEX (PRIMARY)", "mysql")
+    )
+
+
+def locking(table: sa.Table, *columns: Any, lock: Lock = "update", wait: bool = False) -> Select:
+    """Lock rows by primary key, in its order. Without `wait`, rows that others hold are left out.
+
+    Every lock in the engine is taken this way. On InnoDB, a lock taken through a secondary index
+    can block the row's holder, even with SKIP LOCKED. On PostgreSQL "update" is FOR NO KEY UPDATE,
+    which neither skips nor blocks a row that an application's foreign key refers to.
+    """
+    query = by_id(table, *columns).with_for_update(
+        read=lock == "share", key_share=lock == "update", skip_locked=not wait
+    )
+    return query.order_by(table.c.id) if wait else query
+
+
+@dataclass
+class Compiled:
+    """A statement's text for one database, and how its values are converted."""
+
+    text: str = ""
+    converters: dict[str, Converter] = field(default_factory=dict)
+    generators: dict[str, Callable[[], Any]] = field(default_factory=dict)
+    make_row: Callable[[Any], Row] | None = None
+
+    def bind(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """Prepare the values for the driver."""
+        bound = dict(params)
+        for name, convert in self.converters.items():
+            bound[name] = convert(params[name])
+        for name, generate in self.generators.items():
+            bound[name] = generate()
+        return bound
+
+
+class Statement:
+    """A named query. As a decorator, it takes the function that builds the query.
+
+    A server may keep its plan, which may have been made while the tables were empty. So it should
+    leave the planner no choice: correlated subqueries, and no joins.
+    """
+
+    keeps_plan = True
+
+    def __init__(self, build: Callable[[], sa.ClauseElement]) -> None:
+        self.build = build
+        self._compiled: dict[object, Compiled] = {}
+
+    def compile(self, dialect: Dialect) -> Compiled:
+        """Return the text for this database, building it on first use."""
+        try:
+            return self._compiled[dialect.flavour]
+        except KeyError:
+            pass
+        query, compiled = self.build(), Compiled()
+        speller = dialect.sqlalchemy_dialect()
+        speller.clearway = (dialect, compiled)  # type: ignore[attr-defined]
+        compiled.text = str(query.compile(dialect=speller, compile_kwargs={"literal_binds": True}))
+        columns = getattr(query, "exported_columns", None)
+        if columns:
+            row: Any = namedtuple("Row", columns.keys(), rename=True)  # type: ignore[misc]
+            compiled.make_row = dialect.row_maker(row._make, [column.type for column in columns])
+        self._compiled[dialect.flavour] = compiled
+        return compiled
+
+
+class Replanned(Statement):
+    """A rare query with joins or optional filters, planned for the tables as they are now."""
+
+    keeps_plan = False

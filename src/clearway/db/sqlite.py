@@ -1,0 +1,260 @@
+"""SQLite in WAL mode: one writer at a time, so a transaction's lock covers every row."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import sqlite
+
+from clearway.db.dialect import (
+    Connection,
+    Dialect,
+    Type,
+    Values,
+    causes,
+    driver_error,
+    refuse_commit,
+    row_values,
+)
+from clearway.db.migrations import check_version
+from clearway.db.sql import Compiled, Statement
+from clearway.db.sqlite_connection import HostingConnection
+from clearway.db.transaction import Transaction
+from clearway.errors import ConfigurationError
+from clearway.values import derived_id, pack
+
+POLL_SECONDS = 0.02
+_UNAVAILABLE = {
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_CORRUPT,
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_NOTADB,
+    sqlite3.SQLITE_PERM,
+    sqlite3.SQLITE_PROTOCOL,
+    sqlite3.SQLITE_READONLY,
+}
+
+
+def absolute(url: sa.URL) -> sa.URL:
+    """Pin the file down, so that a later change of directory does not change the database."""
+    if url.host or url.query or url.database in (None, "", ":memory:"):
+        raise ConfigurationError(
+            "a SQLite URL names a file, which workers can share, and has no options: "
+            "sqlite:///relative.db or sqlite:////absolute/path.db"
+        )
+    return sa.URL.create("sqlite", database=os.path.realpath(str(url.database)))
+
+
+class SQLite(Dialect):
+    name = "sqlite"
+    single_writer = True
+
+    @property
+    def path(self) -> Path:
+        return Path(str(self.url.database))
+
+    def sqlalchemy_dialect(self) -> sa.Dialect:
+        dialect = sqlite.dialect(paramstyle="named")
+        dialect.supports_native_boolean = True  # `= true`, as the partial indexes spell it.
+        dialect.statement_compiler = _Compiler
+        return dialect
+
+    def placeholder(self, name: str, type_: Type, compiled: Compiled) -> str:
+        return f":{name}"
+
+    def among(self, column: str, name: str, type_: Type, compiled: Compiled) -> str:
+        compiled.converters[name] = lambda values: pack(list(values))
+        return f"{column} IN (SELECT value FROM json_each(:{name}))"
+
+    def clock(self, compiled: Compiled) -> str:
+        # SQLite runs in this process and reads this same clock, but only to the millisecond.
+        compiled.generators["clock"] = lambda: time.time_ns() // 1000
+        return ":clock"
+
+    def insert_missing(self, tx: Transaction, table: sa.Table, rows: Sequence[Values]) -> None:
+        tx.run_many(_insert_missing(table, tuple(rows[0])), rows)
+
+    def connect(self, *, hosting: bool, create: bool = False) -> Connection:
+        if not create and not self.path.exists():
+            check_version(0)
+        connection = sqlite3.connect(
+            self.path,
+            timeout=self.patience,
+            isolation_level="IMMEDIATE" if hosting else None,
+            check_same_thread=False,
+            cached_statements=512,
+            factory=HostingConnection if hosting else sqlite3.Connection,
+        )
+        if hosting:
+            connection.execute("PRAGMA foreign_keys = ON")
+        return connection
+
+    def cursor(self, connection: Connection) -> Any:
+        cursor = connection.cursor()
+        cursor.row_factory = None
+        return cursor
+
+    def is_alive(self, connection: Connection) -> bool:
+        return not getattr(connection, "aborted", False)
+
+    def begin(self, connection: Connection) -> None:
+        # A transaction that read first could not wait for the lock: it would fail at once.
+        connection.execute("BEGIN IMMEDIATE")
+
+    def prepare_fork(self) -> bool:
+        # A child would inherit SQLite's record of the file's locks, but not the locks.
+        return True
+
+    def begin_hosted(
+        self, connection: Connection, tag: str, on_begin: Callable[[], None], *, lazily: bool
+    ) -> None:
+        connection.on_begin = on_begin
+        if not lazily:
+            connection.begin()
+
+    def reclaim_hosted(self, connection: Connection, tag: str) -> bool:
+        if connection.in_transaction and not connection.begun:
+            connection.begin()  # A cursor of the user's own class has written.
+        if connection.aborted or connection.begun != connection.in_transaction:
+            raise refuse_commit()
+        connection.on_begin = None
+        return True
+
+    def reset_hosted(self, connection: Connection, tag: str) -> None:
+        connection.rollback()
+        connection.on_begin = connection.row_factory = None
+        connection.begun = False
+
+    def abort_hosted(self, connection: Connection) -> None:
+        connection.aborted = True
+        connection.interrupt()
+        with suppress(sqlite3.Error):
+            connection.rollback()
+
+    def accepts(self, connection: Connection) -> bool:
+        return isinstance(connection, sqlite3.Connection)
+
+    @contextmanager
+    def join(self, connection: Connection) -> Iterator[None]:
+        autocommit = getattr(connection, "autocommit", None) is True
+        ours = not connection.in_transaction and (autocommit or connection.isolation_level is None)
+        if connection.in_transaction:
+            # Write before reading: only then does SQLite wait its turn for the lock.
+            connection.execute("UPDATE clearway_meta SET version = version WHERE 0")
+        else:
+            self.begin(connection)
+        try:
+            yield
+            if ours:
+                connection.execute("COMMIT")
+        finally:
+            if ours and connection.in_transaction:
+                connection.execute("ROLLBACK")
+
+    def is_unavailable(self, error: BaseException) -> bool:
+        return getattr(driver_error(error), "sqlite_errorcode", 0) & 0xFF in _UNAVAILABLE
+
+    def is_busy(self, error: BaseException) -> bool:
+        codes = (getattr(cause, "sqlite_errorcode", 0) & 0xFF for cause in causes(error))
+        return sqlite3.SQLITE_BUSY in codes
+
+    def is_violation(self, error: BaseException) -> bool:
+        return isinstance(error, sqlite3.IntegrityError)
+
+    @contextmanager
+    def migrating(self) -> Iterator[Connection]:
+        with closing(self.connect(hosting=False, create=True)) as connection:
+            give_up_at = time.monotonic() + self.patience
+            while True:
+                try:
+                    connection.execute("PRAGMA journal_mode = WAL").fetchall()
+                    break
+                except sqlite3.OperationalError as error:
+                    # Two processes that switch at once are refused without any waiting.
+                    busy = error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY
+                    if not busy or time.monotonic() > give_up_at:
+                        raise
+                    time.sleep(POLL_SECONDS)
+            self.begin(connection)
+            yield connection
+            connection.commit()
+
+    def has_schema(self, connection: Connection) -> bool:
+        query = "SELECT 1 FROM sqlite_master WHERE name = 'clearway_meta'"
+        return bool(connection.execute(query).fetchall())
+
+    def listen(self) -> _FileListener:
+        return _FileListener(self.connect(hosting=False))
+
+    def _lease_file(self, worker: str) -> Path:
+        return self.path.with_name(f"{self.path.name}-worker-{derived_id(worker)[:12]}")
+
+    def note_lease(self, worker: str, expires_at: int | None) -> None:
+        """The lease is the modification time of an empty file beside the database."""
+        file = self._lease_file(worker)
+        with suppress(OSError):  # The row in the database is the lease then.
+            if expires_at is None:
+                file.unlink()
+            else:
+                os.close(os.open(file, os.O_CREAT | os.O_WRONLY, 0o644))
+                os.utime(file, ns=(expires_at * 1000, expires_at * 1000))
+
+    def noted_lease(self, worker: str) -> int:
+        try:
+            return self._lease_file(worker).stat().st_mtime_ns // 1000
+        except OSError:
+            return 0
+
+
+class _Compiler(sqlite.base.SQLiteCompiler):
+    def visit_true(self, expr: Any, **options: Any) -> str:
+        return "true"
+
+    def visit_false(self, expr: Any, **options: Any) -> str:
+        return "false"
+
+
+class _FileListener:
+    """Notices commits by other connections, at the cost of one read of shared memory."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+        self._version: object = None
+
+    def wait(self, timeout: float) -> bool:
+        give_up_at = time.monotonic() + timeout
+        while time.monotonic() < give_up_at:
+            time.sleep(POLL_SECONDS)
+            version = self._connection.execute("PRAGMA data_version").fetchall()
+            if version != self._version:
+                self._version = version
+                return True
+        return False
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+@cache
+def _insert_missing(table: sa.Table, columns: tuple[str, ...]) -> Statement:
+    return Statement(
+        lambda: (
+            sqlite.insert(table)
+            .inline()
+            .values(row_values(table, columns))
+            .on_conflict_do_nothing(index_elements=["id"])
+        )
+    )
+
+
+DIALECT = SQLite

@@ -1,0 +1,103 @@
+"""A sqlite3 connection that takes the write lock at a handler's first write, and not before.
+
+SQLite has one writer. A handler that only reads must not hold the lock, and one that reads and
+then writes must not fail because somebody else committed in between. So reads run on their own,
+fetched whole to leave no snapshot open, and any other statement first begins the transaction.
+"""
+
+from __future__ import annotations
+
+import re
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import Any, Literal, Self
+
+from clearway.db.dialect import refuse_commit
+
+_START = r"(?:\s|--[^\n]*|/\*.*?\*/)*+"
+_READS = re.compile(
+    _START + r"(?:SELECT|VALUES|EXPLAIN|PRAGMA|WITH(?!.*\b(?:INSERT|UPDATE|DELETE|REPLACE)\b))\b",
+    re.I | re.S,
+)
+_ENDS = re.compile(_START + r"(?:COMMIT|END|BEGIN|ROLLBACK(?!.*\bTO\b))\b", re.I | re.S)
+
+
+class HostingCursor(sqlite3.Cursor):
+    connection: HostingConnection
+    _rows: Iterator[Any] = iter(())
+
+    def execute(self, sql: str, parameters: Any = (), /) -> Self:
+        self.connection.before(sql)
+        super().execute(sql, parameters)
+        self._rows = iter(super().fetchall())
+        return self
+
+    def executemany(self, sql: str, parameters: Iterable[Any], /) -> Self:
+        self.connection.before(sql)
+        self._rows = iter(())
+        return super().executemany(sql, parameters)
+
+    def executescript(self, script: str, /) -> sqlite3.Cursor:
+        self.connection.before("COMMIT")  # That is what sqlite3 would run first.
+        return super().executescript(script)
+
+    def __next__(self) -> Any:
+        return next(self._rows)
+
+    def fetchone(self) -> Any:
+        return next(self._rows, None)
+
+    def fetchmany(self, size: int | None = None) -> list[Any]:
+        return list(islice(self._rows, self.arraysize if size is None else size))
+
+    def fetchall(self) -> list[Any]:
+        return list(self._rows)
+
+
+class HostingConnection(sqlite3.Connection):
+    on_begin: Callable[[], None] | None = None
+    """Set for as long as users' code has the connection."""
+    begun = False
+    aborted = False
+
+    def before(self, sql: str) -> None:
+        if self.on_begin is None:
+            return
+        if self.aborted:
+            raise sqlite3.OperationalError("interrupted")
+        if _ENDS.match(sql) or (self.begun and not self.in_transaction):
+            raise refuse_commit()
+        if not self.begun and not _READS.match(sql):
+            self.begin()
+
+    def begin(self) -> None:
+        assert self.on_begin is not None
+        if not self.in_transaction:
+            super().execute("BEGIN IMMEDIATE")
+        self.begun = True
+        self.on_begin()
+
+    def cursor(self, factory: Any = HostingCursor) -> Any:
+        return super().cursor(factory)
+
+    def execute(self, sql: str, parameters: Any = (), /) -> sqlite3.Cursor:
+        return self.cursor().execute(sql, parameters)  # type: ignore[no-any-return]
+
+    def executemany(self, sql: str, parameters: Iterable[Any], /) -> sqlite3.Cursor:
+        return self.cursor().executemany(sql, parameters)  # type: ignore[no-any-return]
+
+    def executescript(self, script: str, /) -> sqlite3.Cursor:
+        return self.cursor().executescript(script)  # type: ignore[no-any-return]
+
+    def commit(self) -> None:
+        if self.on_begin is not None:
+            raise refuse_commit()
+        super().commit()
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any, /) -> Literal[False]:
+        if kind is None:
+            self.commit()
+        else:
+            self.rollback()
+        return False

@@ -1,0 +1,126 @@
+"""Running statements on one connection, whoever owns its transaction."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from functools import cache
+from typing import Any
+
+import sqlalchemy as sa
+
+from clearway.db import schema
+from clearway.db.dialect import Connection, Dialect, Values, update_alike
+from clearway.db.migrations import check_version
+from clearway.db.sql import Row, Statement, clock, locking
+
+
+@Statement
+def _read_clock() -> sa.ClauseElement:
+    """The engine's time, and with it the version: a running process notices an upgrade."""
+    meta = schema.meta
+    return sa.select((clock() + meta.c.clock_offset).label("now"), meta.c.version).where(
+        meta.c.id == 1
+    )
+
+
+@cache
+def _lock_ids(table: sa.Table) -> Statement:
+    return Statement(lambda: locking(table))
+
+
+class Transaction:
+    """The engine's view of a connection. It neither begins nor commits."""
+
+    def __init__(self, dialect: Dialect, connection: Connection) -> None:
+        self.dialect, self.connection = dialect, connection
+        self.cursor = dialect.cursor(connection)
+        self.changed = False
+        """Whether `insert`, `update` or `delete` has written anything."""
+        self.notified = False
+        self._now: int | None = None
+
+    @property
+    def now(self) -> int:
+        """The engine's clock, as first read through this object."""
+        if self._now is None:
+            (row,) = self.rows(_read_clock)
+            check_version(row.version)
+            self._now = row.now
+        return self._now
+
+    def rows(self, statement: Statement, /, **params: Any) -> list[Row]:
+        compiled = statement.compile(self.dialect)
+        assert compiled.make_row is not None
+        if statement.keeps_plan:
+            self.cursor.execute(compiled.text, compiled.bind(params))
+        else:
+            self.dialect.execute_replanned(self.cursor, compiled.text, compiled.bind(params))
+        return list(map(compiled.make_row, self.cursor.fetchall()))
+
+    def column(self, statement: Statement, /, **params: Any) -> list[Any]:
+        """The first value of each row."""
+        return [row[0] for row in self.rows(statement, **params)]
+
+    def by_id(self, statement: Statement, ids: Iterable[str], /, **params: Any) -> dict[str, Row]:
+        """Run a `by_id` or `locking` statement, unless there are no ids."""
+        return {row[0]: row for row in self.among(statement, ids, **params)}
+
+    def among(self, statement: Statement, ids: Iterable[str], /, **params: Any) -> list[Row]:
+        """Run a statement that takes `ids`, unless there are none."""
+        ids = list(ids)
+        return self.rows(statement, ids=ids, **params) if ids else []
+
+    def lock(self, table: sa.Table, ids: Iterable[str]) -> list[str]:
+        """Lock those of the rows that nobody holds, and return their ids."""
+        return list(self.by_id(_lock_ids(table), ids))
+
+    def run(self, statement: Statement, /, **params: Any) -> int:
+        """Return the number of rows that matched."""
+        compiled = statement.compile(self.dialect)
+        self.cursor.execute(compiled.text, compiled.bind(params))
+        return int(self.cursor.rowcount)
+
+    def run_many(self, statement: Statement, rows: Sequence[Values]) -> None:
+        compiled = statement.compile(self.dialect)
+        self.cursor.executemany(compiled.text, [compiled.bind(row) for row in rows])
+
+    def insert(self, table: sa.Table, rows: Sequence[Values]) -> None:
+        """Insert rows that all name the same columns."""
+        if rows:
+            self.changed = True
+            self.dialect.insert(self, table, rows)
+
+    def insert_missing(self, table: sa.Table, rows: Sequence[Values]) -> None:
+        """Insert the rows whose ids are new, in the order of the ids.
+
+        This waits for another open transaction that inserts the same id. No other error is hidden.
+        """
+        if rows:
+            self.dialect.insert_missing(self, table, sorted(rows, key=lambda row: row["id"]))
+
+    def update(self, table: sa.Table, rows: Iterable[Values]) -> None:
+        """Set columns of rows that this transaction has locked. Each dict has the row's id."""
+        by_columns: dict[tuple[str, ...], list[Values]] = {}
+        for row in rows:
+            by_columns.setdefault(tuple(row), []).append(row)
+        for group in by_columns.values():
+            self.changed = True
+            self.dialect.update(self, table, group)
+
+    def update_all(self, table: sa.Table, ids: Iterable[str], **values: Any) -> None:
+        """Give the same values to rows that this transaction has locked."""
+        if ids := list(ids):
+            self.changed = True
+            self.run(update_alike(table, tuple(values)), ids=ids, **values)
+
+    def delete(self, table: sa.Table, ids: Collection[str]) -> None:
+        """Delete rows that this transaction has locked, itself or through their owner."""
+        if ids:
+            self.changed = True
+            self.dialect.delete(self, table, list(ids))
+
+    def notify(self) -> None:
+        """Have idle workers look for work once this commits."""
+        if not self.notified:
+            self.notified = True
+            self.dialect.notify(self)

@@ -1,0 +1,47 @@
+"""From a database URL to its dialect. Drivers are imported only when they are needed."""
+
+from __future__ import annotations
+
+import importlib
+
+import sqlalchemy as sa
+
+from clearway.db.dialect import Dialect, import_driver
+from clearway.errors import ConfigurationError
+from clearway.values import brief
+
+_BACKENDS = {"sqlite": "sqlite", "postgresql": "postgresql", "postgres": "postgresql"}
+_EXAMPLES = "sqlite:///clearway.db or postgresql://user:password@host/database"
+
+
+def parse(url: str | sa.URL) -> sa.URL:
+    """Check the URL's form. Messages never repeat it, since it may hold a password."""
+    try:
+        parsed = sa.make_url(url)
+    except (sa.exc.ArgumentError, ValueError):
+        raise ConfigurationError(
+            f"the database URL is malformed; it should look like {_EXAMPLES}"
+        ) from None
+    scheme = parsed.get_backend_name()
+    if scheme not in _BACKENDS:
+        raise ConfigurationError(
+            f"the database URL has the unknown scheme {brief(scheme)}; "
+            f"use one of {', '.join(_BACKENDS)}"
+        )
+    if scheme == "sqlite":
+        from clearway.db.sqlite import absolute
+
+        return absolute(parsed)
+    return parsed
+
+
+def backend(url: sa.URL) -> str:
+    return _BACKENDS[url.get_backend_name()]
+
+
+def dialect_for(url: sa.URL, patience: float) -> Dialect:
+    name = backend(url)
+    if name == "postgresql":
+        import_driver("psycopg", "postgres")
+    dialect: Dialect = importlib.import_module(f"clearway.db.{name}").DIALECT(url, patience)
+    return dialect

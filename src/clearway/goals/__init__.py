@@ -1,0 +1,1 @@
+"""Goals: scheduling, claiming and finishing them, and settling what lies between them."""

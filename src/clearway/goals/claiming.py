@@ -1,0 +1,205 @@
+"""Leasing ready goals, the earliest deadline first. A claim commits before any handler starts."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from clearway.db.database import Database
+from clearway.db.schema import goals, now, workers
+from clearway.db.sql import Select, Statement, among, any_row, locking, param
+from clearway.db.transaction import Transaction
+from clearway.goals.model import GoalState
+from clearway.values import MAX_DURATION, MICROSECOND
+
+NO_HORIZON = 10 * MAX_DURATION // MICROSECOND
+_g = goals.c
+_READY = _g.state == GoalState.WAITING_FOR_WORKER.value
+
+
+class Lease(NamedTuple):
+    """A claimed goal. `token` fences the attempt: only its holder can finish it."""
+
+    deadline: int
+    id: str
+    token: int
+    started_at: int
+    attempt: int
+    handler: str
+    args: str | None
+    kwargs: str | None
+    outlets: str | None
+    metadata: str | None
+
+
+@dataclass(frozen=True)
+class Appetite:
+    """The goals that some threads can run."""
+
+    handlers: Sequence[str]
+    queues: Sequence[str] | None = None
+    horizon: int = NO_HORIZON
+    """Only goals that are due within this many microseconds."""
+    suspects: bool | None = False
+    """Only goals whose process has died under them, none of those, or (None) either kind."""
+
+
+def new_token() -> int:
+    return secrets.randbits(63)
+
+
+def _runnable(suspects: bool | None) -> list[sa.ColumnElement[bool]]:
+    """A goal is still leased while a revoked attempt at it may be alive."""
+    conditions = [
+        _READY,
+        _g.leased == sa.false(),
+        among(_g.handler, "handlers"),
+        _g.deadline <= now() + param("horizon"),
+    ]
+    if suspects is not None:
+        conditions.append(_g.crashes > 0 if suspects else _g.crashes == 0)
+    return conditions
+
+
+@Statement
+def _ready_queues() -> sa.ClauseElement:
+    """Hop along the index from one queue to the next, without reading the goals in between."""
+
+    def first(*conditions: sa.ColumnElement[bool]) -> sa.Label[str]:
+        query = sa.select(_g.queue).where(_READY, *conditions).order_by(_g.queue).limit(1)
+        return query.scalar_subquery().label("name")
+
+    queues = sa.select(first()).cte("queues", recursive=True)
+    following = sa.select(first(_g.queue > queues.c.name)).where(queues.c.name.is_not(None))
+    queues = queues.union_all(following)
+    return sa.select(queues.c.name).where(queues.c.name.is_not(None))
+
+
+@cache
+def _candidates(suspects: bool | None) -> Statement:
+    query = sa.select(_g.deadline, _g.id).where(
+        _g.queue == param("queue", _g.queue), *_runnable(suspects)
+    )
+    # Suspects are few and have an index of their own.
+    order = (_g.crashes,) if suspects else (_g.deadline, _g.id)
+    return Statement(lambda: query.order_by(*order).limit(param("limit")))
+
+
+@Statement
+def _lock() -> sa.ClauseElement:
+    return locking(
+        goals,
+        *_g["deadline", "state", "leased", "crashes", "attempts"],
+        *_g["handler", "args", "kwargs", "outlets", "metadata"],
+    )
+
+
+@Statement
+def _is_alive() -> sa.ClauseElement:
+    return sa.select(workers.c.pid).where(workers.c.id == param("worker", workers.c.id))
+
+
+@Statement
+def _lease() -> sa.ClauseElement:
+    return (
+        sa.update(goals)
+        .with_hint("FORCE INDEX (PRIMARY)", dialect_name="mysql")
+        .where(among(_g.id, "ids"))
+        .values(
+            state=GoalState.RUNNING.value,
+            leased=sa.true(),
+            token=param("token"),
+            worker=param("worker", _g.worker),
+            pid=param("pid", _g.pid),
+            started_at=param("now"),
+            attempts=_g.attempts + 1,
+            wake=0,
+        )
+    )
+
+
+def claim(
+    database: Database, appetite: Appetite, limit: int, worker: str, pid: int, token: int
+) -> list[Lease]:
+    """Lease up to `limit` goals. It locks with SKIP LOCKED, and passes over what it skips."""
+    skipped: set[str] = set()
+    leases: list[Lease] = []
+    while True:
+        with database.autocommit() as reader:
+            ids = _pick(reader, appetite, limit - len(leases), skipped)
+        if not ids:
+            break
+        with database.transaction() as tx:
+            if not tx.rows(_is_alive, worker=worker):
+                break
+            won = {
+                row.id: Lease(row.deadline, row.id, token, tx.now, row.attempts + 1, *row[-5:])
+                for row in tx.among(_lock, ids)
+                if row.state == GoalState.WAITING_FOR_WORKER
+                and not row.leased
+                and appetite.suspects in (None, row.crashes > 0)
+            }
+            if won:
+                tx.run(_lease, ids=list(won), token=token, worker=worker, pid=pid, now=tx.now)
+        leases += won.values()
+        if len(won) == len(ids):
+            break
+        skipped.update(ids)
+    return sorted(leases)
+
+
+def _pick(tx: Transaction, appetite: Appetite, limit: int, skipped: set[str]) -> list[str]:
+    found = []
+    for queue in appetite.queues or tx.column(_ready_queues):
+        found += tx.rows(
+            _candidates(appetite.suspects),
+            queue=queue,
+            handlers=appetite.handlers,
+            horizon=appetite.horizon,
+            limit=limit + len(skipped),
+        )
+    return [row.id for row in sorted(found) if row.id not in skipped][:limit]
+
+
+def _served(by_queue: bool) -> list[sa.ColumnElement[bool]]:
+    return [among(_g.handler, "handlers"), *([among(_g.queue, "queues")] if by_queue else [])]
+
+
+def ready_for(by_queue: bool) -> Select:
+    """Ready goals that a worker with `handlers`, `queues` and `horizon` could run."""
+    due = _g.deadline <= now() + param("horizon")
+    return sa.select(_g.id).where(_READY, due, *_served(by_queue)).order_by(_g.queue)
+
+
+def running_for(by_queue: bool) -> Select:
+    """The same for goals that are running, in any worker."""
+    running = (_g.leased == sa.true(), _g.state == GoalState.RUNNING.value)
+    return sa.select(_g.id).where(*running, *_served(by_queue)).order_by(_g.worker)
+
+
+@cache
+def _suspects(by_queue: bool) -> Statement:
+    query = sa.select(_g.id).where(*_runnable(True), *_served(by_queue)).order_by(_g.crashes)
+    return Statement(lambda: query.limit(param("limit")))
+
+
+def count_suspects(tx: Transaction, appetite: Appetite, limit: int) -> int:
+    """How many goals, up to `limit`, are waiting to be run alone."""
+    params = {"handlers": appetite.handlers, "queues": appetite.queues, "horizon": appetite.horizon}
+    return len(tx.rows(_suspects(appetite.queues is not None), limit=limit, **params))
+
+
+@Statement
+def _holds() -> sa.ClauseElement:
+    mine = sa.select(_g.id).where(_g.id == param("goal", _g.id), _g.token == param("token"))
+    return sa.select(any_row(mine.where(_g.state == GoalState.RUNNING.value)).label("holds"))
+
+
+def holds(tx: Transaction, lease: Lease) -> bool:
+    """Whether the attempt can still finish."""
+    return bool(tx.column(_holds, goal=lease.id, token=lease.token)[0])

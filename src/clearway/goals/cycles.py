@@ -1,0 +1,82 @@
+"""Failing a goal whose yield has closed a cycle.
+
+Only a yield can close one, since a new goal has no dependents. The check runs after the yield
+has committed: of two goals that yield to each other at once, the later check sees both edges.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from uuid import UUID
+
+import sqlalchemy as sa
+
+from clearway.db.schema import dependencies, goals
+from clearway.db.sql import Statement, any_row, by_id
+from clearway.goals.graph import Graph, upstream
+from clearway.goals.locked import LockedGoal, LockedGoals
+from clearway.goals.rules import WAITING, cycle_through
+from clearway.values import unpack
+
+SHOWN = 20
+
+
+@Statement
+def _awaited() -> sa.ClauseElement:
+    """From the rows, because `has_dependents` is set only once a dependency has been settled."""
+    on_me = sa.select(dependencies.c.id).where(dependencies.c.precondition_id == goals.c.id)
+    return by_id(goals, any_row(on_me.order_by(dependencies.c.version)).label("awaited"))
+
+
+def check(locked: LockedGoals, yielded: Sequence[LockedGoal]) -> None:
+    """Clear `unchecked` on these goals, unless a dependency that has to go is locked."""
+    for goal_id, awaited in locked.tx.among(_awaited, [goal.id for goal in yielded]):
+        goal = locked[goal_id]
+        if not awaited or goal.state not in WAITING or _break_cycle(locked, goal):
+            goal.unchecked = None
+
+
+def _break_cycle(locked: LockedGoals, goal: LockedGoal) -> bool:
+    """Give up on the goal if it is trapped, and drop its dependencies on the cycle.
+
+    If those stayed, the goals of the cycle would keep each other failed after a retry.
+    """
+    tx = locked.tx
+    # In mode `all`, only a new precondition can trap the goal, so the walk starts at those.
+    # In mode `any`, so can the loss of its last way out.
+    graph = upstream(tx, [goal.id] if goal.any_mode else unpack(goal.unchecked))
+    if goal.id not in graph.edges:
+        return True
+    waiting, trapped = graph.waiting(), graph.trapped()
+    cycle = goal.id in trapped and cycle_through(goal.id, waiting[goal.id], waiting, trapped)
+    if not cycle:
+        return True
+    leads_back = _dependents(goal.id, waiting)
+    closing = [id_ for other, id_ in waiting[goal.id].items() if other in leads_back]
+    if len(tx.lock(dependencies, closing)) < len(closing):
+        return False
+    tx.delete(dependencies, closing)
+    locked.give_up(goal, f"its preconditions form a cycle: {describe(cycle, graph)}")
+    locked.save()  # The next goal's walk is to see this.
+    return True
+
+
+def _dependents(goal_id: str, waiting: dict[str, dict[str, str]]) -> set[str]:
+    """The goal, and all that wait for it however indirectly."""
+    direct: dict[str, list[str]] = {}
+    for dependent, preconditions in waiting.items():
+        for precondition in preconditions:
+            direct.setdefault(precondition, []).append(dependent)
+    found, stack = {goal_id}, [goal_id]
+    while stack:
+        fresh = [id_ for id_ in direct.get(stack.pop(), ()) if id_ not in found]
+        found.update(fresh)
+        stack += fresh
+    return found
+
+
+def describe(cycle: list[str], graph: Graph) -> str:
+    names = [f"{graph.nodes[id_].handler} {UUID(id_)}" for id_ in cycle]
+    if len(names) > SHOWN:
+        names[SHOWN - 2 : -1] = [f"({len(names) - SHOWN + 1} more)"]
+    return " -> ".join(names)

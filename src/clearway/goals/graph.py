@@ -1,0 +1,68 @@
+"""Reading everything unachieved that lies upstream of some goals, in two queries."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from clearway.db.schema import dependencies, goals
+from clearway.db.sql import Replanned, Row, Statement, among, by_id
+from clearway.db.transaction import Transaction
+from clearway.goals.model import GoalState
+from clearway.goals.rules import Outcome, Wake, trapped
+
+_d = dependencies.c
+_UNMET = (Outcome.OPEN.value, Outcome.FAILED.value)
+
+
+@Replanned
+def _edges_upstream() -> sa.ClauseElement:
+    """UNION visits a goal once, however many paths lead to it."""
+    columns = (_d.dependent_id, _d.precondition_id)
+    reached = sa.select(goals.c.id).where(among(goals.c.id, "ids")).cte("reached", recursive=True)
+    reached = reached.union(
+        sa.select(_d.precondition_id).where(_d.dependent_id == reached.c.id, _d.outcome.in_(_UNMET))
+    )
+    return sa.select(_d.id, *columns).where(_d.dependent_id == reached.c.id, _d.outcome.in_(_UNMET))
+
+
+@Statement
+def _nodes() -> sa.ClauseElement:
+    return by_id(
+        goals,
+        *goals.c["handler", "queue", "state", "any_mode", "wake", "precondition_date"],
+        *goals.c["worker", "pid", "failures", "leased", "marked_at", "unchecked"],
+    )
+
+
+@dataclass
+class Graph:
+    nodes: dict[str, Row]
+    edges: dict[str, dict[str, str]]
+    """For each goal, its unachieved preconditions and the id of the dependency on each."""
+
+    def waiting(self) -> dict[str, dict[str, str]]:
+        """The edges of the goals that cannot get anywhere without their preconditions."""
+        return {id_: edges for id_, edges in self.edges.items() if not self._has_way_out(id_)}
+
+    def trapped(self) -> set[str]:
+        return trapped(self.waiting(), {id_ for id_, node in self.nodes.items() if node.any_mode})
+
+    def _has_way_out(self, goal_id: str) -> bool:
+        node = self.nodes.get(goal_id)
+        if node is None or node.handler is None or node.state == GoalState.ACHIEVED:
+            return True
+        # Such a goal is checked again when it yields.
+        return bool(node.any_mode and (node.wake != Wake.NONE or node.state == GoalState.RUNNING))
+
+
+def upstream(tx: Transaction, ids: Collection[str]) -> Graph:
+    edges: defaultdict[str, dict[str, str]] = defaultdict(dict)
+    everyone = set(ids)
+    for row in sorted(tx.among(_edges_upstream, ids)):
+        edges[row.dependent_id][row.precondition_id] = row.id
+        everyone.add(row.precondition_id)
+    return Graph(tx.by_id(_nodes, everyone), dict(edges))

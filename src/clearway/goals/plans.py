@@ -1,0 +1,165 @@
+"""A goal that has been checked and given its id, and is not stored yet."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import Any, Protocol, TypedDict
+from uuid import UUID
+
+from clearway.errors import InvalidInputError
+from clearway.goals.model import (
+    DEFAULT_QUEUE,
+    Goal,
+    PreconditionFailureBehavior,
+    PreconditionsMode,
+)
+from clearway.values import brief, check_choice, check_moment, check_name, new_id, to_json
+
+
+class HasId(Protocol):
+    @property
+    def id(self) -> UUID: ...
+
+
+GoalLike = Goal | HasId | UUID | str
+
+
+class PartitionLike(Protocol):
+    """`asset.partition(key)`. To `goals` it is a precondition that will exist later."""
+
+    @property
+    def _goal_id(self) -> str: ...
+
+
+class ScheduleOptions(TypedDict, total=False):
+    """The options of `app.schedule`, `app.plan` and `handler.using`."""
+
+    precondition_date: datetime | timedelta | None
+    precondition_goals: Iterable[GoalLike] | None
+    precondition_assets: Iterable[PartitionLike]
+    preconditions_mode: PreconditionsMode | str
+    precondition_failure_behavior: PreconditionFailureBehavior | str
+    deadline: datetime | timedelta | None
+    blocked: bool
+    queue: str | None
+    idempotency_key: str | None
+    outlets: Iterable[Any]
+
+
+class Plan:
+    """A goal to be stored by `app.schedule_many`. It may already be another plan's precondition.
+
+    Make one with `app.plan` or `handler.plan`.
+    """
+
+    # Defaults live on the class, so that the common plan costs few assignments.
+    _args: str | None = None
+    _kwargs: str | None = None
+    _date: datetime | timedelta | None = None
+    _deadline: datetime | timedelta | None = None
+    _goals: Sequence[str] = ()
+    _partitions: Sequence[Any] = ()
+    _outlets: Sequence[Any] = ()
+    _packed_outlets: str | None = None
+    _any_mode = False
+    _proceeds = False
+    _blocked = False
+    _key: str | None = None
+    _metadata: dict[str, Any] | None = None
+
+    def __init__(
+        self,
+        handler: str | None,
+        queue: str = DEFAULT_QUEUE,
+        args: Sequence[Any] | None = None,
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._id = new_id()
+        self._handler, self._queue = handler, queue
+        if args is not None:
+            if not isinstance(args, list | tuple):
+                raise InvalidInputError(f"args must be a list, not {type(args).__name__}")
+            self._args = to_json(args, "args") if args else None
+        if kwargs is not None:
+            if not isinstance(kwargs, Mapping):
+                raise InvalidInputError(f"kwargs must be a dict, not {type(kwargs).__name__}")
+            self._kwargs = to_json(dict(kwargs), "kwargs") if kwargs else None
+
+    def _configure(
+        self,
+        *,
+        precondition_date: datetime | timedelta | None = None,
+        precondition_goals: Iterable[GoalLike] | None = None,
+        preconditions_mode: PreconditionsMode | str = "all",
+        precondition_failure_behavior: PreconditionFailureBehavior | str = "block",
+        deadline: datetime | timedelta | None = None,
+        blocked: bool = False,
+        queue: str | None = None,
+        idempotency_key: str | None = None,
+        **unknown: object,
+    ) -> None:
+        if unknown:
+            raise TypeError(f"unknown option {next(iter(unknown))!r}; pass arguments in kwargs=")
+        self._date = check_moment(precondition_date, "precondition_date")
+        self._deadline = check_moment(deadline, "deadline")
+        self._goals = goal_ids(precondition_goals)
+        mode = check_choice(preconditions_mode, PreconditionsMode, "preconditions_mode")
+        self._any_mode = mode is PreconditionsMode.ANY
+        behavior = check_choice(
+            precondition_failure_behavior,
+            PreconditionFailureBehavior,
+            "precondition_failure_behavior",
+        )
+        self._proceeds = behavior is PreconditionFailureBehavior.PROCEED
+        self._blocked = bool(blocked)
+        if queue is not None:
+            self._queue = check_name(queue, "queue")
+        if idempotency_key is not None:
+            self._key = check_name(idempotency_key, "idempotency_key")
+
+    @property
+    def id(self) -> UUID:
+        """The id that the goal will have, unless its idempotency key is taken."""
+        return UUID(self._id)
+
+    @property
+    def handler(self) -> str | None:
+        """The handler's name."""
+        return self._handler
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """JSON that middleware passes from the caller to the handler."""
+        if self._metadata is None:
+            self._metadata = {}
+        return self._metadata
+
+    def __repr__(self) -> str:
+        return f"<Plan {self.id} {self._handler!r}>"
+
+
+def goal_id(goal: object) -> str:
+    """The stored form of the id of a goal, a plan, a context, or an id in any spelling."""
+    if isinstance(goal, Plan):
+        return goal._id
+    value = goal if isinstance(goal, UUID | str) else getattr(goal, "id", None)
+    if isinstance(value, UUID):
+        return value.hex
+    try:
+        return UUID(value if isinstance(value, str) else "").hex
+    except ValueError:
+        raise InvalidInputError(f"{brief(goal)} is neither a goal nor a goal's id") from None
+
+
+def goal_ids(goals: Iterable[GoalLike] | None) -> list[str]:
+    """Distinct ids, in the order given."""
+    return list(dict.fromkeys(map(goal_id, listed(goals, "precondition_goals"))))
+
+
+def listed(items: Iterable[Any] | None, what: str) -> list[Any]:
+    if items is None:
+        return []
+    if isinstance(items, str | bytes) or not isinstance(items, Iterable):
+        raise InvalidInputError(f"{what} must be a list, not {type(items).__name__}")
+    return list(items)

@@ -1,0 +1,206 @@
+"""Checks on what users pass in, and its conversion to what the database stores.
+
+Ids are stored as 32 hex digits, times as microseconds since 1970, and JSON as ASCII text, so
+that every database and driver hands back exactly what it was given.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import inspect
+import json
+import math
+import reprlib
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+from typing import Any, TypeVar
+
+import uuid_utils
+
+from clearway.errors import InvalidInputError
+
+MAX_NAME_LENGTH = 250
+MAX_JSON_BYTES = 4 * 1024 * 1024
+MAX_JSON_DEPTH = 100
+MAX_DURATION = timedelta(days=365_000)
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+MICROSECOND = timedelta(microseconds=1)
+SECOND = 1_000_000
+EARLIEST = (datetime.min.replace(tzinfo=UTC) - EPOCH) // MICROSECOND
+LATEST = (datetime.max.replace(tzinfo=UTC) - EPOCH) // MICROSECOND
+
+_E = TypeVar("_E", bound=StrEnum)
+_F = TypeVar("_F")
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_brief = reprlib.Repr()
+_brief.maxstring = _brief.maxother = 80
+
+
+def brief(value: object) -> str:
+    """Show a user's value in an error message: short, on one line, and escaped."""
+    return " ".join(_brief.repr(value).splitlines())
+
+
+def new_id() -> str:
+    """Make an id that sorts by the time of its making."""
+    return uuid_utils.uuid7().hex
+
+
+def derived_id(*parts: str | None) -> str:
+    """Make the id that every process computes for these names, which hold no NUL."""
+    text = "\0".join("" if part is None else part for part in parts)
+    return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
+
+
+def check_name(value: object, what: str) -> str:
+    """Return a name or key that every database stores exactly, or refuse it."""
+    if not isinstance(value, str):
+        raise InvalidInputError(f"{what} must be a string, not {type(value).__name__}")
+    if not value:
+        raise InvalidInputError(f"{what} is empty")
+    if len(value) > MAX_NAME_LENGTH:
+        raise InvalidInputError(
+            f"{what} has {len(value)} characters; the limit is {MAX_NAME_LENGTH}"
+        )
+    if "\0" in value or not (value.isascii() or storable(value, MAX_NAME_LENGTH) == value):
+        raise InvalidInputError(f"{what} {brief(value)} contains NUL or is not valid Unicode")
+    return str.__str__(value)
+
+
+def storable(text: str, limit: int) -> str:
+    """Escape what a database would refuse, and cut the middle out of what is too long."""
+    if len(text) > limit:
+        half = limit // 2
+        text = f"{text[:half]} [{len(text) - 2 * half} characters cut] {text[-half:]}"
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+
+
+def check_choice(value: object, choices: type[_E], what: str) -> _E:
+    """Return the enum member that `value` is or names."""
+    try:
+        return choices(value)  # type: ignore[arg-type]
+    except ValueError:
+        known = ", ".join(choices)
+        raise InvalidInputError(f"{what} must be one of {known}, not {brief(value)}") from None
+
+
+def check_callback(function: _F, what: str) -> _F:
+    """Return a function that runs when it is called, which a coroutine function does not."""
+    if not callable(function) or inspect.iscoroutinefunction(function):
+        raise InvalidInputError(f"{what} must be a plain function, not {brief(function)}")
+    return function
+
+
+def check_count(value: object, what: str, *, least: int = 1) -> int:
+    """Return a whole number of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, int) or value < least:
+        raise InvalidInputError(
+            f"{what} must be a whole number of at least {least}, not {brief(value)}"
+        )
+    return value
+
+
+def check_duration(value: object, what: str, *, zero: bool = False) -> timedelta:
+    """Return a positive duration, or with `zero` one that is not negative."""
+    if not isinstance(value, timedelta):
+        raise InvalidInputError(f"{what} must be a timedelta, not {type(value).__name__}")
+    if value < timedelta(0) or not (value or zero) or value > MAX_DURATION:
+        raise InvalidInputError(f"{what} must be positive and under 1,000 years, not {value}")
+    return value
+
+
+def check_datetime(value: object, what: str) -> datetime:
+    """Return an aware datetime."""
+    if not isinstance(value, datetime):
+        raise InvalidInputError(f"{what} must be a datetime, not {type(value).__name__}")
+    if value.utcoffset() is None:
+        raise InvalidInputError(f"{what} is a naive datetime ({value}); give it a time zone")
+    if not EARLIEST <= to_micros(value) <= LATEST:
+        raise InvalidInputError(f"{what} ({value}) is outside the years 1 to 9999 in UTC")
+    return value
+
+
+def check_moment(value: object, what: str) -> datetime | timedelta | None:
+    """Return an aware datetime, a time from now, or None."""
+    if value is None:
+        return None
+    if isinstance(value, timedelta):
+        if abs(value) > MAX_DURATION:
+            raise InvalidInputError(f"{what} must be within 1,000 years from now, not {value}")
+        return value
+    if not isinstance(value, datetime):
+        raise InvalidInputError(
+            f"{what} must be a datetime or a timedelta, not {type(value).__name__}"
+        )
+    return check_datetime(value, what)
+
+
+def to_micros(moment: datetime | timedelta, now: int = 0) -> int:
+    """Convert a datetime, or a time after `now`."""
+    if isinstance(moment, timedelta):
+        return now + moment // MICROSECOND
+    return (moment - EPOCH) // MICROSECOND
+
+
+def to_datetime(micros: int) -> datetime:
+    """Convert a stored time to a datetime in UTC."""
+    return EPOCH + timedelta(0, 0, micros)
+
+
+def maybe_datetime(micros: int | None) -> datetime | None:
+    """Convert a stored time that may be absent."""
+    return None if micros is None else to_datetime(micros)
+
+
+def to_json(value: object, what: str) -> str:
+    """Encode a user's value, refusing whatever would not come back as it went in."""
+    problem = _json_problem(value, MAX_JSON_DEPTH)
+    if problem is not None:
+        path, reason = problem
+        raise InvalidInputError(f"{what}{path[:120]} is not JSON: {reason}")
+    try:
+        text = _encode(value)
+    except ValueError as error:
+        raise InvalidInputError(f"{what} is not JSON: {error}") from None
+    if len(text) > MAX_JSON_BYTES:
+        raise InvalidInputError(
+            f"{what} takes {len(text):,} bytes as JSON; the limit is {MAX_JSON_BYTES:,}"
+        )
+    return text
+
+
+def pack(value: object) -> str:
+    """Encode a value that the engine made itself."""
+    return _encode(value)
+
+
+def unpack(text: str | None, default: Any = None) -> Any:
+    """Decode stored JSON; NULL stands for `default`."""
+    return default if text is None else json.loads(text)
+
+
+def _json_problem(value: object, depth: int) -> tuple[str, str] | None:
+    """Find the path to the first part of `value` that JSON cannot hold, and the reason."""
+    if value is None or isinstance(value, str | int):
+        return None
+    if isinstance(value, float):
+        return None if math.isfinite(value) else ("", f"it is {value}")
+    if not isinstance(value, dict | list | tuple):
+        return "", f"it is of type {type(value).__name__}"
+    if depth == 0:
+        return "", f"it contains itself or is nested more than {MAX_JSON_DEPTH} deep"
+    is_dict = isinstance(value, dict)
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        if is_dict and not isinstance(key, str):
+            return "", f"its key {brief(key)} is of type {type(key).__name__}, not a string"
+        if (problem := _json_problem(item, depth - 1)) is not None:
+            return f"[{brief(key)}]{problem[0]}", problem[1]
+    return None
+
+
+def printable(text: str) -> str:
+    """Escape what a terminal would obey, line breaks included."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

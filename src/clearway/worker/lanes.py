@@ -1,0 +1,172 @@
+"""Where claimed goals run: a tier of threads, or the event loop."""
+
+from __future__ import annotations
+
+import asyncio
+import queue
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+from clearway.goals.claiming import Appetite
+from clearway.worker.attempt import Attempt
+from clearway.worker.board import Board
+from clearway.worker.limits import TimeLimits
+
+MAX_PREFETCH = 1000
+PREFETCH_SECONDS = 0.05
+"""A tier claims ahead only as much as it has lately been doing in this time."""
+STALE_SECONDS = 0.2
+"""A prefetched goal that has not started by then goes back, for whoever is free."""
+ASYNC_CONNECTIONS = 10
+
+
+class Lane:
+    """`done` takes each attempt that has ended, and `hungry` asks for more."""
+
+    def __init__(
+        self,
+        appetite: Appetite,
+        seats: range,
+        board: Board,
+        limits: TimeLimits,
+        done: Callable[[Attempt], None],
+        hungry: threading.Event,
+    ) -> None:
+        self.appetite, self.seats, self.board = appetite, seats, board
+        self.limits, self.done, self.hungry = limits, done, hungry
+        self.attempts: dict[Attempt, None] = {}
+        """Claimed and not ended, the oldest first."""
+        self.may_find_work = True
+
+    def wants(self) -> int:
+        return len(self.seats) - len(self.attempts)
+
+    def start(self, attempts: Sequence[Attempt]) -> None:
+        raise NotImplementedError
+
+    def take_back(self, older_than: float) -> list[Attempt]:
+        """Remove the goals that wait for a thread, if the first has waited that long."""
+        return []
+
+    def _begin(self, seat: int, attempt: Attempt, slack: float) -> None:
+        attempt.thread = threading.get_ident()
+        limit = attempt.registration.timeout
+        limit_at = 0.0 if limit is None else time.monotonic() + limit + slack
+        self.board.sit(seat, attempt.lease.id, limit_at)
+        if limit_at:
+            self.limits.watch(attempt, seat, limit_at)
+
+
+class ThreadLane(Lane):
+    _prefetch = 0
+    _busy = 0.0
+    _ended = 0
+
+    def open(self) -> None:
+        self._waiting: queue.SimpleQueue[Attempt] = queue.SimpleQueue()
+        for seat in self.seats:
+            threading.Thread(
+                target=self._work, args=[seat], name=f"handler-{seat}", daemon=True
+            ).start()
+
+    def _is_low(self) -> bool:
+        return len(self.attempts) < len(self.seats) + self._prefetch // 2
+
+    def wants(self) -> int:
+        if not self._is_low():
+            return 0
+        if self._ended:
+            affordable = PREFETCH_SECONDS * len(self.seats) * self._ended / max(self._busy, 1e-9)
+            self._prefetch = int(min(MAX_PREFETCH, affordable, 4 * self._prefetch + 2))
+            self._busy, self._ended = 0.0, 0
+        return len(self.seats) + self._prefetch - len(self.attempts)
+
+    def start(self, attempts: Sequence[Attempt]) -> None:
+        self.attempts |= dict.fromkeys(attempts)
+        for attempt in attempts:
+            self._waiting.put(attempt)
+
+    def take_back(self, older_than: float) -> list[Attempt]:
+        taken: list[Attempt] = []
+        if self._waiting.empty():
+            return taken
+        first = next((a for a in list(self.attempts) if not a.started), None)
+        if first is not None and time.monotonic() - first.claimed_at >= older_than:
+            with suppress(queue.Empty):
+                while True:
+                    taken.append(self._waiting.get_nowait())
+                    del self.attempts[taken[-1]]
+            self._prefetch, self._busy, self._ended = 0, 0.0, 0
+        return taken
+
+    def _work(self, seat: int) -> None:
+        while True:
+            attempt = self._waiting.get()
+            self._begin(seat, attempt, 0)
+            attempt.run()
+            if attempt.registration.timeout is not None:
+                self.limits.release(attempt, seat)
+            attempt.conclude()
+            self.done(attempt)
+            self.board.leave(seat)
+            # Not exact under concurrency, and it need not be: it only sizes the next claim.
+            self._busy += time.monotonic() - attempt.started
+            self._ended += 1
+            del self.attempts[attempt]
+            if self._is_low() and not self.hungry.is_set():
+                self.hungry.set()
+
+
+class AsyncLane(Lane):
+    SLACK = 1.0
+    """A coroutine is cancelled at its limit. Only if that does not end it is it given up on."""
+
+    def open(self) -> None:
+        self._free = list(self.seats)
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._connections = asyncio.Semaphore(ASYNC_CONNECTIONS)
+        self._loop = asyncio.new_event_loop()
+        # Its own threads: those of the loop may all be waiting for a lock that a commit would free.
+        self._committers = ThreadPoolExecutor(ASYNC_CONNECTIONS, "commit")
+        threading.Thread(target=self._spin, name="handlers-async", daemon=True).start()
+
+    def _spin(self) -> None:
+        while True:
+            # A task that a handler has started may raise SystemExit, which asyncio lets through.
+            with suppress(SystemExit, KeyboardInterrupt):
+                self._loop.run_forever()
+
+    def start(self, attempts: Sequence[Attempt]) -> None:
+        self.attempts |= dict.fromkeys(attempts)
+        self._loop.call_soon_threadsafe(self._spawn, attempts)
+
+    def _spawn(self, attempts: Sequence[Attempt]) -> None:
+        for attempt in attempts:
+            task = self._loop.create_task(self._work(self._free.pop(), attempt))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+
+    async def _work(self, seat: int, attempt: Attempt) -> None:
+        attempt.connections = self._connections
+        self._begin(seat, attempt, self.SLACK)
+        await attempt.run_async()
+        if attempt.registration.timeout is not None:
+            self.limits.release(attempt, seat)
+        # Nothing is awaited from here on, so a cancellation that is still due cannot lose it.
+        if attempt.hosted is None:
+            self._conclude(seat, attempt)
+        else:
+            self._committers.submit(self._conclude, seat, attempt)
+
+    def _conclude(self, seat: int, attempt: Attempt) -> None:
+        attempt.conclude()
+        if attempt.holds_connection:
+            self._loop.call_soon_threadsafe(self._connections.release)
+        self.done(attempt)
+        self.board.leave(seat)
+        self._free.append(seat)
+        del self.attempts[attempt]
+        self.hungry.set()

@@ -1,0 +1,84 @@
+"""Committing the outcomes of attempts that have no transaction of their own, many at a time."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Sequence
+from uuid import UUID
+
+from clearway.db.replay import replaying
+from clearway.errors import DatabaseUnavailableError, SchemaError
+from clearway.goals import dependencies
+from clearway.goals.finishing import Finished
+from clearway.goals.model import AttemptOutcome
+from clearway.values import printable
+from clearway.worker.attempt import SUCCESSES, Attempt, record
+from clearway.worker.runtime import Runtime, run_callbacks
+
+logger = logging.getLogger("clearway")
+
+
+class Reporter:
+    """`ring` tells this process that there may be new work. `later` runs users' callbacks."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        ring: Callable[[], None] = lambda: None,
+        later: Callable[..., object] = lambda call, *args: call(*args),
+    ) -> None:
+        self.runtime, self.ring, self.later = runtime, ring, later
+
+    def commit(self, attempts: Sequence[Attempt]) -> list[Attempt]:
+        """Return the attempts whose goals somebody had locked, to be given again.
+
+        DatabaseUnavailableError means that all are to be given again. That is safe even if the
+        commit went through, because of the fence.
+        """
+        try:
+            finished = replaying(self.runtime.database, lambda: self._record(attempts))
+        except (DatabaseUnavailableError, SchemaError):
+            raise
+        except Exception as error:
+            # Whatever one handler has scheduled must not take the others' outcomes with it.
+            if len(attempts) > 1:
+                return [left for attempt in attempts for left in self.commit([attempt])]
+            if attempts[0].report.outcome not in SUCCESSES:
+                raise
+            attempts[0].report = attempts[0].raised(error)
+            return self.commit(attempts)
+        self.follow_up(attempts, finished)
+        return [attempt for attempt in attempts if attempt.report.id in finished.skipped]
+
+    def _record(self, attempts: Sequence[Attempt]) -> Finished:
+        database = self.runtime.database
+        if tags := [attempt.tag() for attempt in attempts if attempt.cut_off]:
+            with database.autocommit() as tx:
+                tx.dialect.end_sessions(tx, tags)
+        with database.transaction() as tx:
+            return record(tx, self.runtime, attempts, wait=False)
+
+    def follow_up(self, attempts: Sequence[Attempt], finished: Finished) -> None:
+        """After the commit: wake the dependents that can be locked, and run the callbacks."""
+        if finished.marked:
+            try:
+                with self.runtime.database.transaction() as tx:
+                    dependencies.spread(tx, finished.marked, [])
+            except Exception as error:
+                logger.warning("Dependents are left for settling to wake: %s", error)
+        if finished.marked or finished.unsettled:
+            self.ring()
+        for attempt in attempts:
+            report = attempt.report
+            if report.outcome is AttemptOutcome.ACHIEVED and not attempt.callbacks:
+                continue
+            if report.id not in finished.accepted or report.outcome is None:
+                continue
+            if report.outcome not in SUCCESSES:
+                lease, message = attempt.lease, printable(report.message)
+                name = printable(lease.handler)
+                logger.warning(
+                    "%s %s, attempt %d: %s", name, UUID(lease.id), lease.attempt, message
+                )
+            elif attempt.callbacks:
+                self.later(run_callbacks, attempt.callbacks)

@@ -1,0 +1,125 @@
+"""What an app has declared, in the form that workers need."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from clearway.assets.consumers import Consumer
+from clearway.assets.model import Event, EventRow
+from clearway.db.database import Database
+from clearway.errors import DefinitionError, InvalidInputError
+from clearway.goals.finishing import Limits
+from clearway.goals.model import Retry
+from clearway.goals.plans import Plan
+from clearway.values import check_count, check_duration
+
+if TYPE_CHECKING:
+    from clearway.worker.context import Context
+    from clearway.worker.periodic import Periodic
+    from clearway.worker.units import Unit
+
+Middleware = Callable[["Context"], AbstractContextManager[Any]]
+"""Entered around each attempt, of sync and async handlers alike."""
+ScheduleMiddleware = Callable[[Sequence[Plan]], AbstractContextManager[Any]]
+"""Entered around each call that schedules, before the plans are stored."""
+
+LEAST_PATIENCE = 10.0
+logger = logging.getLogger("clearway")
+
+
+@dataclass(frozen=True)
+class Settings:
+    default_deadline: timedelta
+    retention: timedelta
+    max_progress_count: int
+    max_pickups: int
+    retry: Retry
+    timeout: timedelta | None
+    lease_timeout: timedelta
+    middleware: Sequence[Middleware]
+    schedule_middleware: Sequence[ScheduleMiddleware]
+    connection_provider: Callable[[], Any] | None
+
+    def __post_init__(self) -> None:
+        check_duration(self.default_deadline, "default_deadline", zero=True)
+        check_duration(self.retention, "retention", zero=True)
+        check_duration(self.lease_timeout, "lease_timeout")
+        check_count(self.max_progress_count, "max_progress_count")
+        check_count(self.max_pickups, "max_pickups")
+        check_attempt_options(self.retry, self.timeout)
+
+    @property
+    def patience(self) -> float:
+        """Seconds for which the engine waits for the database."""
+        return max(LEAST_PATIENCE, self.lease_timeout.total_seconds())
+
+
+def check_attempt_options(retry: object, timeout: object) -> None:
+    if not isinstance(retry, Retry):
+        raise InvalidInputError(f"retry must be a Retry, not {type(retry).__name__}")
+    if timeout is not None:
+        check_duration(timeout, "timeout")
+
+
+@dataclass(frozen=True)
+class Registration:
+    name: str
+    function: Callable[..., Any]
+    is_async: bool
+    queue: str
+    retry: Retry
+    timeout: float | None
+    """In seconds."""
+    load: Callable[..., Any] | None = None
+    """Makes the handler's one argument, a run or a tick, from the goal's stored arguments."""
+
+
+@dataclass
+class Runtime:
+    database: Database
+    settings: Settings
+    handlers: dict[str, Registration] = field(default_factory=dict)
+    """By name, and by each alias."""
+    consumers: dict[str, Consumer] = field(default_factory=dict)
+    periodics: dict[str, Periodic] = field(default_factory=dict)
+    listeners: list[Callable[[Event], object]] = field(default_factory=list)
+    current: ContextVar[Unit | None] = field(
+        default_factory=lambda: ContextVar("clearway_unit", default=None)
+    )
+    """The handler or `app.transaction` that this thread or task is in."""
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(self.settings.max_progress_count, self.settings.max_pickups)
+
+    def register(self, registration: Registration, aliases: Iterable[str]) -> None:
+        names = dict.fromkeys([registration.name, *aliases], registration)
+        if taken := names.keys() & self.handlers.keys():
+            raise DefinitionError(f"a handler named {min(taken)} exists; give this one a name=")
+        self.handlers |= names
+
+    def unit(self) -> Unit | None:
+        unit = self.current.get()
+        return None if unit is None or unit.ended else unit
+
+    def announce(self, rows: Sequence[EventRow]) -> None:
+        """Call the listeners for events that have committed."""
+        if self.listeners:
+            events = [row.snapshot() for row in rows]
+            run_callbacks(partial(call, event) for event in events for call in self.listeners)
+
+
+def run_callbacks(callbacks: Iterable[Callable[[], object]]) -> None:
+    """The commit has happened, so a failure is logged, and stops neither the others nor us."""
+    for callback in callbacks:
+        try:
+            callback()
+        except (Exception, SystemExit):
+            logger.exception("A callback failed after the commit, which stands")

@@ -1,0 +1,67 @@
+import socket
+import sys
+from contextlib import closing
+
+import pytest
+
+from clearway import App, ConfigurationError, DatabaseUnavailableError
+
+
+def test_the_url_comes_from_the_argument_the_environment_or_the_default(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    App().migrate()
+    monkeypatch.setenv("CLEARWAY_DATABASE_URL", "sqlite:///environment.db")
+    App().migrate()
+    App("sqlite:///argument.db").migrate()
+    assert {f.name for f in tmp_path.glob("*.db")} == {
+        "clearway.db",
+        "environment.db",
+        "argument.db",
+    }
+
+
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [
+        ("nonsense", "malformed"),
+        ("postgresql://user:secret@host:port/db", "malformed"),
+        ("redis://user:secret@host", "unknown scheme 'redis'"),
+        ("sqlite://", "names a file"),
+        ("sqlite:///:memory:", "names a file"),
+        ("sqlite://two-slashes.db", "names a file"),
+    ],
+)
+def test_a_wrong_url_is_refused_without_showing_its_password(url, cause):
+    with pytest.raises(ConfigurationError, match=cause) as error:
+        App(url)
+    assert "secret" not in str(error.value)
+
+
+def test_an_unreachable_server_is_one_line():
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        with pytest.raises(DatabaseUnavailableError, match=r"cannot use .*refused") as error:
+            App(f"postgres://user:secret@127.0.0.1:{deaf.getsockname()[1]}/db").counts()
+    assert "secret" not in str(error.value)
+    assert "\n" not in str(error.value)
+
+
+def test_a_file_that_is_no_database_is_left_alone(tmp_path):
+    file = tmp_path / "notes.txt"
+    file.write_text("my notes " * 100)
+    with pytest.raises(DatabaseUnavailableError, match="not a database"):
+        App(f"sqlite:///{file}").migrate()
+    assert file.read_text() == "my notes " * 100
+
+
+def test_a_missing_driver_gives_the_command_that_installs_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "psycopg", None)
+    with pytest.raises(ConfigurationError, match=r'pip install "clearway\[postgres\]"'):
+        App("postgresql://127.0.0.1/db").migrate()
+
+
+@pytest.mark.databases("postgresql")
+@pytest.mark.parametrize("scheme", ["postgres", "postgresql+psycopg", "postgresql+psycopg2"])
+def test_other_spellings_of_the_scheme(url, scheme):
+    with closing(App(url.replace("postgresql", scheme, 1))) as app:
+        assert app.migrate() == [1]

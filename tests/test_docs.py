@@ -1,0 +1,34 @@
+"""The examples in the README and the manual run as they stand.
+
+A page's `python` blocks make one script. A block that only illustrates is fenced as `py`.
+"""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from support.data import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```$", page.read_text(), re.M | re.S)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def test_the_examples_run_and_print_what_the_page_shows(page, tmp_path):
+    (tmp_path / "shop.py").write_text("\n".join(blocks(page, "python")))
+    command = [sys.executable, "shop.py"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    for shown in blocks(page, "output"):
+        assert shown in done.stdout
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
