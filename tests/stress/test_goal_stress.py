@@ -1,0 +1,238 @@
+"""A random graph of goals grows while workers run it, operators meddle and processes die."""
+
+import json
+import time
+from collections import Counter, defaultdict, namedtuple
+from contextlib import closing, suppress
+from datetime import timedelta
+from uuid import UUID
+
+import psutil
+import pytest
+
+from clearway import GoalStateError
+from stress import harness
+from stress.harness import Deadlocks, Load, query
+from support.sql import connect
+from support.waiting import eventually
+
+pytestmark = [pytest.mark.databases("postgresql", "mysql"), pytest.mark.timeout(harness.TIMEOUT)]
+
+STEPS = {"fail": 4, "give up": 1, "yield to older": 6, "yield to child": 2, "yield to date": 1}
+STOPPED = ("blocked", "cancelled", "given_up", "it_is_a_killer_task")
+FAILED = (*STOPPED, "not_going_to_happen_soon")
+BACKLOG = 100
+ACTIONS = (
+    *("transactions committed", "transactions rolled back", "kill -9", "unblock", "retry"),
+    *("block", "cancel", "expedite", "block while running", "cancel while running"),
+    *(f"goals in {mode}/{then}" for mode in ("all", "any") for then in ("block", "proceed")),
+    "goals behind the gate",
+)
+ENDINGS = ("failed", "crashed", "revoked", "yield to older", "yield to child", "yield to date")
+
+Row = namedtuple("Row", "id state deadline any_mode proceeds started_at finished_at kwargs error")
+
+
+class GoalLoad(Load):
+    def __init__(self, app, url, supervisors):
+        super().__init__()
+        self.app, self.url, self.supervisors = app, url, supervisors
+        self.committed, self.rolled_back = [], []
+        self.gate = app.schedule("stress.work", blocked=True).id
+        """Blocked throughout, so that there is always a graph left to inspect at rest."""
+        self.recent = [app.schedule("stress.work").id]
+
+    def in_states(self, *states):
+        listed = ", ".join(f"'{state}'" for state in states)
+        sql = f"SELECT id, state, pid FROM clearway_goals WHERE state IN ({listed}) ORDER BY id"
+        return [(UUID(text(id_)), state, pid) for id_, state, pid in query(self.url, sql)]
+
+    def plan(self, rng, known, also=()):
+        def some(most):
+            return rng.sample(known, min(len(known), rng.randint(1, most)))
+
+        mode, then = rng.choice(["all", "all", "any"]), rng.choice(["block", "proceed"])
+        self.count(f"goals in {mode}/{then}")
+        return self.app.plan(
+            "stress.work",
+            kwargs={
+                "script": rng.choices(list(STEPS), STEPS.values(), k=rng.choice([0, 0, 1, 2])),
+                "older": [str(id_) for id_ in some(2)],
+                "pause": rng.choice([0, 0, 0, 0.005, 0.02, 0.15]),
+                "in_transaction": rng.random() < 0.7,
+            },
+            precondition_goals=[*(some(4) if rng.random() < 0.7 else ()), *also],
+            preconditions_mode=mode,
+            precondition_failure_behavior=then,
+            deadline=timedelta(minutes=rng.randint(1, 10_000)),
+        )
+
+    def call(self, rng):
+        """Several goals in one transaction, which stays open while their preconditions finish."""
+        if len(self.in_states("waiting_for_worker")) > BACKLOG:
+            self.stopped.wait(0.2)
+            return
+        known, plans = self.recent[-150:], []
+        for _ in range(rng.randint(2, 6)):
+            plans.append(self.plan(rng, known + [plan.id for plan in plans] * 10))
+        ids = [plan.id for plan in plans]
+        if gated := rng.random() < 0.1:
+            plans.append(self.plan(rng, known, [self.gate]))
+        with closing(connect(self.url)) as connection:
+            for batch in [plans] if rng.random() < 0.5 else [[plan] for plan in plans]:
+                self.app.schedule_many(batch, connection=connection)
+            time.sleep(rng.choice([0, 0.01, 0.05, 0.3]))
+            if rng.random() < 0.15:
+                connection.rollback()
+                self.rolled_back += [plan.id.hex for plan in plans]
+                self.count("transactions rolled back")
+                return
+            connection.commit()
+        self.committed += [plan.id.hex for plan in plans]
+        self.recent += ids
+        self.count("transactions committed")
+        self.count("goals behind the gate", gated)
+
+    def meddle(self, rng):
+        self.stopped.wait(0.05)
+        action = rng.choice(["block", "cancel", "expedite", "expedite", "expedite"])
+        running = self.in_states("running") if rng.random() < 0.5 else []
+        goal = rng.choice(running)[0] if running else rng.choice(self.recent[-50:])
+        with suppress(GoalStateError):
+            if action == "expedite":
+                self.app.expedite(goal, deadline=timedelta(minutes=rng.randint(0, 100)))
+            else:
+                getattr(self.app, action)(goal)
+                if running and any(a.outcome == "revoked" for a in self.app.progress(goal)):
+                    self.count(f"{action} while running")
+            self.count(action)
+
+    def revive(self, rng):
+        self.stopped.wait(0.15)
+        for goal, state, _ in self.in_states(*STOPPED):
+            if goal != self.gate and rng.random() < 0.7 and not self.stopped.is_set():
+                action = rng.choice(["unblock", "retry"]) if state == "blocked" else "retry"
+                with suppress(GoalStateError):
+                    getattr(self.app, action)(goal)
+                    self.count(action)
+
+    def kill(self, rng):
+        if self.stopped.wait(rng.uniform(1, 3)):
+            return
+        busy = {pid for _, _, pid in self.in_states("running")}
+        family = [psutil.Process(s.pid).children(recursive=True) for s in self.supervisors]
+        if victims := [child for children in family for child in children if child.pid in busy]:
+            with suppress(psutil.NoSuchProcess):
+                rng.choice(victims).kill()
+                self.count("kill -9")
+
+    def endings(self):
+        rows = query(self.url, "SELECT outcome, message FROM clearway_attempts")
+        return Counter(message if outcome == "yielded" else outcome for outcome, message in rows)
+
+    def lacking(self):
+        seen = self.tally() + self.endings()
+        return [kind for kind in (*ACTIONS, *ENDINGS) if not seen[kind]]
+
+
+def text(id_):
+    return id_.hex() if isinstance(id_, bytes) else UUID(str(id_)).hex
+
+
+def read_graph(db):
+    rows = db.run(f"SELECT {', '.join(Row._fields)} FROM clearway_goals")
+    goals = {text(id_): Row(text(id_), *rest) for id_, *rest in rows}
+    needs = defaultdict(list)
+    for one, other in db.run("SELECT dependent_id, precondition_id FROM clearway_dependencies"):
+        needs[text(one)].append(goals[text(other)])
+    return goals, needs
+
+
+def assert_writes_happened_once(db, goals):
+    events = db.run("SELECT partition_key FROM clearway_events")
+    found = db.effects() + Counter(key for (key,) in events)
+    expected = Counter(id_ for id_, goal in goals.items() if goal.state == "achieved")
+    for id_, n in db.run("SELECT goal_id, number FROM clearway_attempts WHERE outcome = 'yielded'"):
+        if json.loads(goals[text(id_)].kwargs or "{}").get("in_transaction", True):
+            expected[f"{text(id_)} yielded {n}"] += 1
+    assert not found - expected, "writes that are repeated, or should have been rolled back"
+    assert not expected - found, "writes that were lost"
+
+
+def assert_every_wait_has_a_reason(goal, preconditions):
+    failed = any(other.state in FAILED for other in preconditions)
+    is_open = any(other.state not in (*FAILED, "achieved") for other in preconditions)
+    doomed = failed and not goal.proceeds and not (goal.any_mode and is_open)
+    if goal.state == "not_going_to_happen_soon":
+        assert doomed, (goal, preconditions)
+    elif goal.state == "waiting_for_preconditions":
+        assert is_open, (goal, preconditions)
+        assert not doomed, (goal, preconditions)
+    elif goal.state == "given_up":
+        assert goal.error.endswith("as scripted"), goal
+    else:
+        assert goal.state in (*STOPPED, "achieved"), goal
+    if goal.any_mode and goal.started_at is None and goal.state not in STOPPED:
+        assert all(other.state != "achieved" for other in preconditions), (goal, preconditions)
+
+
+def inspect_at_rest(app, db):
+    """Return the goals, and how many pairs of deadlines there were to compare."""
+    goals, needs = read_graph(db)
+    assert_writes_happened_once(db, goals)
+    compared = 0
+    for goal in goals.values():
+        assert_every_wait_has_a_reason(goal, needs[goal.id])
+        for other in needs[goal.id]:
+            if goal.state == "achieved" and not goal.any_mode and not goal.proceeds:
+                assert other.state == "achieved", (goal, other)
+                assert other.finished_at <= goal.finished_at, (goal, other)
+            if goal.finished_at is None and other.state != "achieved":
+                assert other.deadline <= goal.deadline, (goal, other)
+                compared += 1
+    assert app.check() == []
+    return goals, compared
+
+
+def test_goals_under_stress(make_app, db, url, workers):
+    app, deadlocks = make_app(), Deadlocks(db)
+    supervisors = [workers.start("--processes", 2, app="stress.goal_app:app") for _ in range(2)]
+    eventually(lambda: db.count("clearway_workers") == 2)
+    load = GoalLoad(app, url, supervisors)
+
+    load.run([*[load.call] * 4, load.meddle, load.revive, load.kill], load.lacking)
+    drained = harness.wait_for_rest(db)
+
+    goals, compared = inspect_at_rest(app, db)
+    assert compared
+    assert set(load.committed) <= goals.keys()
+    assert not goals.keys() & set(load.rolled_back)
+    at_rest = Counter(goal.state for goal in goals.values())
+
+    # Scripts are finite and the graph has no cycle, so a goal that retries cannot achieve is stuck.
+    while stopped := load.in_states(*STOPPED):
+        for goal, _, _ in stopped:
+            app.retry(goal)
+        harness.wait_for_rest(db)
+    goals, _ = inspect_at_rest(app, db)
+    assert {goal.state for goal in goals.values()} == {"achieved"}
+
+    harness.stop(*supervisors)
+    app.close()
+    figures = {
+        **{f"attempts: {ending}": n for ending, n in sorted(load.endings().items())},
+        **{f"at rest: {state}": n for state, n in sorted(at_rest.items())},
+        "seconds to come to rest": f"{drained:.1f}",
+        "deadlines compared at rest": compared,
+        "dependencies": db.count("clearway_dependencies"),
+        "achieved after the last retries": len(goals),
+        "deadlocks": deadlocks.total(),
+    }
+    harness.report("Goals", load, figures)
+    assert figures["deadlocks"] == 0
+    harness.assert_clean_logs(supervisors)
+    failures = db.run("SELECT DISTINCT message FROM clearway_attempts WHERE outcome = 'failed'")
+    assert {message for (message,) in failures} <= {
+        "RuntimeError: as scripted",
+        "GiveUp: as scripted",
+    }
