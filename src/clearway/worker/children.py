@@ -24,7 +24,7 @@ from clearway.worker.runtime import Runtime
 UNRESPONSIVE_SECONDS = 2.0
 """How long after a time limit a process may fail to enforce it, as when a handler holds the GIL."""
 RUNAWAY_SECONDS = 2.0
-"""How long a process may stay above twice its memory limit."""
+"""How long a process may go on growing above twice its memory limit."""
 _HELD = {signal.SIGTERM, signal.SIGINT}
 
 logger = logging.getLogger("clearway")
@@ -49,6 +49,7 @@ class Child:
         self._blameless = False
         self._overdue: set[str] = set()
         self._runaway_since: float | None = None
+        self._ceiling: int | None = None
         self._running: set[str] = set()
         _flush()
         signal.pthread_sigmask(signal.SIG_BLOCK, _HELD)  # Until the child has its own handlers.
@@ -90,16 +91,23 @@ class Child:
         if overdue:
             self._overdue = overdue
             self.kill_blameless()
-        if (limit := self.options.memory_limit) is None:
-            return
-        with suppress(psutil.Error):
-            if psutil.Process(self.pid).memory_info().rss <= 2 * limit or not self.board.seated():
-                self._runaway_since = None
-            elif self._runaway_since is None:
-                self._runaway_since = now
-            elif now - self._runaway_since > RUNAWAY_SECONDS:
-                self._cause = "was killed for using twice its memory limit"
-                self.signal(signal.SIGKILL)
+        if (limit := self.options.memory_limit) is not None and self._is_runaway(limit):
+            self._cause = "was killed for growing past twice its memory limit"
+            self.signal(signal.SIGKILL)
+
+    def _is_runaway(self, limit: int) -> bool:
+        """Size alone is no reason: a handler that has ended may have left it to innocent ones."""
+        try:
+            size = psutil.Process(self.pid).memory_info().rss
+        except psutil.Error:
+            return False
+        if size <= 2 * limit or not self.board.seated():
+            self._runaway_since = self._ceiling = None
+        elif self._runaway_since is None:
+            self._runaway_since = time.monotonic()
+        elif self._ceiling is None and time.monotonic() - self._runaway_since > RUNAWAY_SECONDS:
+            self._ceiling = size + limit // 4
+        return self._ceiling is not None and size > self._ceiling
 
     def has_died(self) -> bool:
         pid, status = os.waitpid(self.pid, os.WNOHANG)

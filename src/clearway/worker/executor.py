@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -47,8 +46,8 @@ class Executor:
         self.limits = TimeLimits(board, self._done)
         self._should_retire = should_retire
         self._wake, self._has_outcomes = threading.Event(), threading.Event()
-        self._outcomes: deque[Attempt] = deque()
-        self._reporting = 0
+        self._outcomes: dict[Attempt, None] = {}
+        """Ended and not yet committed, the oldest first."""
         self._frozen = False
         self._doubtful: dict[int, float] = {}
         self.callbacks = ThreadPoolExecutor(options.threads, "callback")
@@ -99,15 +98,20 @@ class Executor:
         return [attempt for lane in self.lanes for attempt in list(lane.attempts)]
 
     def has_reported(self) -> bool:
-        return not self._outcomes and not self._reporting
+        return not self._outcomes
 
     def is_drained(self) -> bool:
         """Whether only handlers that have been given up on are left."""
         return (
             not self._claimer.is_alive()
-            and self.limits.overrun.issuperset(self.running())
+            and all(lane.is_drained() for lane in self.lanes)
             and self.has_reported()
         )
+
+    def has_free_threads(self) -> bool:
+        """A thread whose handler has been given up on counts as free."""
+        busy = set(self.running()) - self.limits.overrun
+        return sum(not attempt.registration.is_async for attempt in busy) < self.options.threads
 
     # Claiming
 
@@ -139,7 +143,8 @@ class Executor:
             if wanted := self._allowed(lane.wants()):
                 lane.may_find_work = False  # Before the claim, so that no bell is missed.
                 attempts = self._claim(lane.appetite, wanted)
-                lane.may_find_work |= len(attempts) == wanted
+                if len(attempts) == wanted:
+                    lane.may_find_work = True
                 if attempts:
                     lane.start(attempts)
                     if self.solo:
@@ -148,7 +153,7 @@ class Executor:
             self.retire()
 
     def _allowed(self, wanted: int) -> int:
-        if self._should_retire():
+        if self.retiring or self._should_retire():
             self.retire()
             return 0
         most = 1 if self.solo else wanted
@@ -200,7 +205,7 @@ class Executor:
             return
         if self._frozen:
             attempt.report = Report(attempt.lease.id, attempt.lease.token)
-        self._outcomes.append(attempt)
+        self._outcomes[attempt] = None
         if not self._has_outcomes.is_set():
             self._has_outcomes.set()
 
@@ -209,17 +214,27 @@ class Executor:
         while self._has_outcomes.wait():
             self._has_outcomes.clear()
             while outcomes:
-                self._reporting = count = min(len(outcomes), MAX_UNREPORTED)
-                batch = [outcomes.popleft() for _ in range(count)]
-                pause = LOCKED_PAUSE
+                batch, pause = self._next_batch(), LOCKED_PAUSE
                 try:
                     left = self._reporter.commit(batch)
                 except Exception as error:
                     log_trouble("Recording outcomes", error)
                     left, pause = batch, ERROR_PAUSE
-                outcomes.extendleft(reversed(left))
-                self._reporting = 0
-                if self.solo or count == MAX_UNREPORTED:
+                held_up_claims = self.solo or len(outcomes) > MAX_UNREPORTED
+                for attempt in set(batch).difference(left):
+                    del outcomes[attempt]
+                if held_up_claims:
                     self._wake.set()
                 if left:
                     time.sleep(pause)
+
+    def _next_batch(self) -> list[Attempt]:
+        """One report for each goal.
+
+        A handler that overruns has two: at its limit, and when it ends. The second only releases
+        the lease, provided that the first has committed.
+        """
+        first: dict[str, Attempt] = {}
+        for attempt in list(self._outcomes)[:MAX_UNREPORTED]:
+            first.setdefault(attempt.lease.id, attempt)
+        return list(first.values())

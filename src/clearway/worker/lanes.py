@@ -21,6 +21,8 @@ PREFETCH_SECONDS = 0.05
 STALE_SECONDS = 0.2
 """A prefetched goal that has not started by then goes back, for whoever is free."""
 ASYNC_CONNECTIONS = 10
+BLOCKED_LOOP_SECONDS = 2.0
+"""How long a coroutine that is past its limit may keep the event loop from all the others."""
 
 
 class Lane:
@@ -50,6 +52,10 @@ class Lane:
     def take_back(self, older_than: float) -> list[Attempt]:
         """Remove the goals that wait for a thread, if the first has waited that long."""
         return []
+
+    def is_drained(self) -> bool:
+        """Whether nothing is left that is worth waiting for."""
+        return self.limits.overrun.issuperset(list(self.attempts))
 
     def _begin(self, seat: int, attempt: Attempt, slack: float) -> None:
         attempt.thread = threading.get_ident()
@@ -129,8 +135,9 @@ class AsyncLane(Lane):
         self._tasks: set[asyncio.Task[None]] = set()
         self._connections = asyncio.Semaphore(ASYNC_CONNECTIONS)
         self._loop = asyncio.new_event_loop()
-        # Its own threads: those of the loop may all be waiting for a lock that a commit would free.
-        self._committers = ThreadPoolExecutor(ASYNC_CONNECTIONS, "commit")
+        self._asked_at: float | None = None
+        # Started on demand. A commit never queues: the threads ahead may be waiting for its locks.
+        self._committers = ThreadPoolExecutor(len(self.seats), "commit")
         threading.Thread(target=self._spin, name="handlers-async", daemon=True).start()
 
     def _spin(self) -> None:
@@ -142,6 +149,21 @@ class AsyncLane(Lane):
     def start(self, attempts: Sequence[Attempt]) -> None:
         self.attempts |= dict.fromkeys(attempts)
         self._loop.call_soon_threadsafe(self._spawn, attempts)
+
+    def is_drained(self) -> bool:
+        if super().is_drained():
+            return True
+        return not self.limits.overrun.isdisjoint(list(self.attempts)) and self._is_blocked()
+
+    def _is_blocked(self) -> bool:
+        asked_at = self._asked_at
+        if asked_at is None:
+            asked_at = self._asked_at = time.monotonic()
+            self._loop.call_soon_threadsafe(self._answer)
+        return time.monotonic() - asked_at > BLOCKED_LOOP_SECONDS
+
+    def _answer(self) -> None:
+        self._asked_at = None
 
     def _spawn(self, attempts: Sequence[Attempt]) -> None:
         for attempt in attempts:
@@ -163,9 +185,9 @@ class AsyncLane(Lane):
 
     def _conclude(self, seat: int, attempt: Attempt) -> None:
         attempt.conclude()
+        self.done(attempt)
         if attempt.holds_connection:
             self._loop.call_soon_threadsafe(self._connections.release)
-        self.done(attempt)
         self.board.leave(seat)
         self._free.append(seat)
         del self.attempts[attempt]

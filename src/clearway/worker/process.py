@@ -36,6 +36,7 @@ class Process:
         self._self = psutil.Process()
         self._settle, self._stop_settling = threading.Event(), threading.Event()
         self._signals = Signals([signal.SIGTERM, signal.SIGINT])
+        self._signals.keep_from_forks()
         self.executor = Executor(
             runtime,
             options,
@@ -77,11 +78,8 @@ class Process:
                 executor.retire()
             if executor.retiring:
                 retired_at = min(retired_at, time.monotonic())
-                busy = len(executor.running()) - len(executor.limits.overrun)
-                if (
-                    time.monotonic() - retired_at > REPLACE_AFTER_SECONDS
-                    and busy < self.options.threads
-                ):
+                slow = time.monotonic() - retired_at > REPLACE_AFTER_SECONDS
+                if slow and executor.has_free_threads():
                     self.board.phase = Phase.DRAINING
         self._finish(min(leave_at, time.monotonic() + self.options.grace))
 

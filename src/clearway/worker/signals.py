@@ -7,6 +7,7 @@ import select
 import signal
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 
 
 class Signals:
@@ -28,8 +29,22 @@ class Signals:
         with suppress(OSError):
             os.write(self._write, b"\0")
 
+    def keep_from_forks(self) -> None:
+        """A process that a handler forks, as `multiprocessing` does, gets its signals back.
+
+        Otherwise it would ignore a SIGTERM, and pass it on to us through the inherited pipe.
+        """
+        unblock = partial(signal.pthread_sigmask, signal.SIG_UNBLOCK, self._former)
+        os.register_at_fork(
+            before=partial(signal.pthread_sigmask, signal.SIG_BLOCK, self._former),
+            after_in_child=self.close,
+        )
+        os.register_at_fork(after_in_parent=unblock, after_in_child=unblock)
+
     def close(self) -> None:
         """Restore what was there before."""
+        if self._write < 0:
+            return
         signal.set_wakeup_fd(self._former_fd)
         for number, handler in self._former.items():
             signal.signal(number, handler)

@@ -101,7 +101,8 @@ class Supervisor:
             timeout = ROUND_SECONDS
         came, _ = self._signals.wait(timeout)
         if 0 in came and self._round is not None:
-            self._round.join()
+            # Not for long: the word may be that of an earlier round.
+            self._round.join(BUSY_ROUND_SECONDS)
         for number in came:
             if number == signal.SIGTERM or (number == signal.SIGINT and self._kill_at is None):
                 self._stop("Stopping: running goals get %g s to finish", self.options.grace)
