@@ -46,7 +46,18 @@ class Step:
     _left_start_at: float = field(default=0.0, init=False)
 
     def run(self, database: Database, params: Mapping[str, Any]) -> bool:
-        """Do one batch. False once a whole round of the candidates has changed nothing."""
+        """Go on to the first batch that changes something. False if a whole round does not.
+
+        Passing over locked rows is not progress, or two steps that did so in turn would never rest.
+        """
+        for _ in range(2 if self._offset else 1):  # A round that was under way is not a whole one.
+            while not (changed := self._run_batch(database, params)) and self._offset:
+                pass
+            if changed:
+                return True
+        return False
+
+    def _run_batch(self, database: Database, params: Mapping[str, Any]) -> bool:
         offset = self._offset
         with database.autocommit() as reader:
             ids = reader.column(self.due.page, limit=self.batch, offset=offset, **params)
@@ -62,7 +73,7 @@ class Step:
             self._left_start_at = time.monotonic()
         overdue = changed and time.monotonic() - self._left_start_at > REVISIT_SECONDS
         self._offset = 0 if len(ids) < self.batch or overdue else offset + len(ids) - done
-        return changed or self._offset > 0
+        return changed
 
 
 class Steps:

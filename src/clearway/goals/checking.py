@@ -138,9 +138,10 @@ def check(tx: Transaction) -> Iterator[Problem]:
 
 def _cycles(tx: Transaction, ids: list[str]) -> Iterator[Problem]:
     graph = upstream(tx, ids)
+    for id_, node in graph.nodes.items():
+        if node.unchecked is not None:
+            graph.edges.pop(id_, None)  # Settling has yet to look at the cycles through this one.
     waiting, trapped = graph.waiting(), graph.trapped()
-    if any(graph.nodes[id_].unchecked is not None for id_ in trapped):
-        return  # Settling is about to look.
     while trapped:
         # Following trapped preconditions has to come round to a goal that is on a cycle.
         goal_id, path = min(trapped), set()

@@ -66,18 +66,20 @@ def _runnable(suspects: bool | None) -> list[sa.ColumnElement[bool]]:
     return conditions
 
 
-@Statement
-def _ready_queues() -> sa.ClauseElement:
+def _queues() -> Select:
     """Hop along the index from one queue to the next, without reading the goals in between."""
 
     def first(*conditions: sa.ColumnElement[bool]) -> sa.Label[str]:
         query = sa.select(_g.queue).where(_READY, *conditions).order_by(_g.queue).limit(1)
         return query.scalar_subquery().label("name")
 
-    queues = sa.select(first()).cte("queues", recursive=True)
+    queues = sa.select(first(_g.queue >= "")).cte("queues", recursive=True, nesting=True)
     following = sa.select(first(_g.queue > queues.c.name)).where(queues.c.name.is_not(None))
     queues = queues.union_all(following)
     return sa.select(queues.c.name).where(queues.c.name.is_not(None))
+
+
+_ready_queues = Statement(_queues)
 
 
 @cache
@@ -171,9 +173,16 @@ def _served(by_queue: bool) -> list[sa.ColumnElement[bool]]:
 
 
 def ready_for(by_queue: bool) -> Select:
-    """Ready goals that a worker with `handlers`, `queues` and `horizon` could run."""
+    """Has a row if a worker with `handlers`, `queues` and `horizon` could run a ready goal.
+
+    It asks queue by queue: only within one does the index end at the horizon.
+    """
+    queues = _queues()
+    name = queues.selected_columns[0]
     due = _g.deadline <= now() + param("horizon")
-    return sa.select(_g.id).where(_READY, due, *_served(by_queue)).order_by(_g.queue)
+    ready = sa.select(_g.id).where(_READY, _g.queue == name, due, among(_g.handler, "handlers"))
+    queues = queues.where(any_row(ready.order_by(_g.deadline)))
+    return queues.where(among(name, "queues")) if by_queue else queues
 
 
 def running_for(by_queue: bool) -> Select:

@@ -12,10 +12,11 @@ from uuid import UUID
 import sqlalchemy as sa
 
 from clearway.db.schema import dependencies, goals
-from clearway.db.sql import Statement, any_row, by_id
+from clearway.db.sql import Statement, any_row, by_id, param
 from clearway.goals.graph import Graph, upstream
-from clearway.goals.locked import LockedGoal, LockedGoals
-from clearway.goals.rules import WAITING, cycle_through
+from clearway.goals.locked import LockedGoal, LockedGoals, dependencies_with
+from clearway.goals.model import GoalState
+from clearway.goals.rules import WAITING, Outcome, cycle_through
 from clearway.values import unpack
 
 SHOWN = 20
@@ -28,12 +29,28 @@ def _awaited() -> sa.ClauseElement:
     return by_id(goals, any_row(on_me.order_by(dependencies.c.version)).label("awaited"))
 
 
-def check(locked: LockedGoals, yielded: Sequence[LockedGoal]) -> None:
-    """Clear `unchecked` on these goals, unless a dependency that has to go is locked."""
+@Statement
+def _an_open_precondition() -> sa.ClauseElement:
+    query = dependencies_with(Outcome.OPEN, param("goal", goals.c.id))
+    return query.with_only_columns(dependencies.c.precondition_id).limit(1)
+
+
+def check(locked: LockedGoals, yielded: Sequence[LockedGoal]) -> set[str]:
+    """Clear `unchecked` on these goals. Return those whose cycle has a locked dependency.
+
+    A goal that is running, blocked or stopped stays unchecked, and is marked again when it resumes.
+    """
+    unbroken = set()
     for goal_id, awaited in locked.tx.among(_awaited, [goal.id for goal in yielded]):
         goal = locked[goal_id]
-        if not awaited or goal.state not in WAITING or _break_cycle(locked, goal):
+        if not awaited or goal.state == GoalState.ACHIEVED:
             goal.unchecked = None
+        elif goal.state in WAITING:
+            if _break_cycle(locked, goal):
+                goal.unchecked = None
+            else:
+                unbroken.add(goal_id)
+    return unbroken
 
 
 def _break_cycle(locked: LockedGoals, goal: LockedGoal) -> bool:
@@ -43,8 +60,13 @@ def _break_cycle(locked: LockedGoals, goal: LockedGoal) -> bool:
     """
     tx = locked.tx
     # In mode `all`, only a new precondition can trap the goal, so the walk starts at those.
-    # In mode `any`, so can the loss of its last way out.
-    graph = upstream(tx, [goal.id] if goal.any_mode else unpack(goal.unchecked))
+    # In mode `any`, so can the loss of its last way out. But one precondition that does not lead
+    # back is enough, and a walk that does come back goes on to all the others.
+    if goal.any_mode:
+        starts = tx.column(_an_open_precondition, goal=goal.id) or [goal.id]
+    else:
+        starts = unpack(goal.unchecked)
+    graph = upstream(tx, starts)
     if goal.id not in graph.edges:
         return True
     waiting, trapped = graph.waiting(), graph.trapped()

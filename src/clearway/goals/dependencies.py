@@ -8,7 +8,8 @@ locked at once, and otherwise whatever led to it stays marked.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
+from itertools import count, islice
 from typing import Any
 
 import sqlalchemy as sa
@@ -63,20 +64,14 @@ def _untold() -> sa.ClauseElement:
     )
 
 
+def _paged(query: Select) -> Statement:
+    return Statement(lambda: query.limit(param("limit")).offset(param("offset")))
+
+
 _UNTOLD = (
-    Statement(
-        lambda: _untold_dependents(among(_d.precondition_id, "ids"), param("than")).limit(
-            param("limit")
-        )
-    ),
-    *(
-        Statement(
-            lambda outcome=outcome: _untold_preconditions(  # type: ignore[misc]
-                among(_d.dependent_id, "ids"), param("than"), outcome
-            ).limit(param("limit"))
-        )
-        for outcome in (Outcome.OPEN, Outcome.FAILED)
-    ),
+    _paged(_untold_dependents(among(_d.precondition_id, "ids"), param("than"))),
+    _paged(_untold_preconditions(among(_d.dependent_id, "ids"), param("than"), Outcome.OPEN)),
+    _paged(_untold_preconditions(among(_d.dependent_id, "ids"), param("than"), Outcome.FAILED)),
 )
 """The dependencies behind each column of `_untold`."""
 
@@ -102,7 +97,8 @@ def spread(tx: Transaction, ids: list[str], after: After) -> int:
     locked = LockedGoals(tx)
     locked.lock(ids)
     marked = [goal.id for goal in locked.values() if goal.marked_at is not None]
-    cycles.check(locked, [locked[id_] for id_ in marked if locked[id_].unchecked is not None])
+    yielded = [locked[id_] for id_ in marked if locked[id_].unchecked is not None]
+    unbroken = cycles.check(locked, yielded)
     locked.save()
 
     groups: defaultdict[tuple[int, int], list[str]] = defaultdict(list)
@@ -113,18 +109,27 @@ def spread(tx: Transaction, ids: list[str], after: After) -> int:
             if untold[kind]:
                 groups[kind, than].append(goal_id)
                 behind.add(goal_id)
-    stale: list[str] = []
-    for (kind, than), group in groups.items():
-        if len(stale) < BATCH:
-            stale += tx.column(_UNTOLD[kind], ids=group, than=than, limit=BATCH - len(stale))
-    if stale:
-        _settle(locked, stale)
+    if groups:
+        # Go on past what is locked, or a batch of that would hide all that comes after it.
+        stale, done = _stale(tx, groups), 0
+        while done < BATCH // 2 and (batch := list(islice(stale, BATCH))):
+            done += _settle(locked, batch)
         locked.save()
         behind = {goal_id for goal_id, *untold in tx.among(_untold, marked) if any(untold)}
 
-    clear = [id_ for id_ in marked if id_ not in behind and locked[id_].unchecked is None]
+    clear = [id_ for id_ in marked if id_ not in behind and id_ not in unbroken]
     tx.update_all(goals, clear, marked_at=None)
     return len(clear)
+
+
+def _stale(tx: Transaction, groups: Mapping[tuple[int, int], list[str]]) -> Iterator[str]:
+    """The dependencies that are behind. Any that a page misses keep their goal marked."""
+    for (kind, than), ids in groups.items():
+        for offset in count(0, BATCH):
+            page = tx.column(_UNTOLD[kind], ids=ids, than=than, limit=BATCH, offset=offset)
+            yield from page
+            if len(page) < BATCH:
+                break
 
 
 def _settle(locked: LockedGoals, ids: Collection[str]) -> int:

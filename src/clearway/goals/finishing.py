@@ -23,6 +23,9 @@ from clearway.goals.rules import Outcome, Wake
 from clearway.goals.scheduling import achieved_among, dependency_rows
 from clearway.values import SECOND, pack, to_micros, unpack
 
+MOST_PROBES = 20
+"""The repeats in a yield to more goals than this are looked for in one statement."""
+
 
 @dataclass(slots=True)
 class Yield:
@@ -152,6 +155,28 @@ def _known_preconditions() -> sa.ClauseElement:
     )
 
 
+@Statement
+def _next_precondition() -> sa.ClauseElement:
+    """One probe of the index on both columns, since no other index has this order.
+
+    Given equalities or a list, a planner may read all the dependencies of either goal instead.
+    """
+    d = dependencies.c
+    return (
+        sa.select(d.precondition_id)
+        .where(among(d.dependent_id, "ids"), d.precondition_id >= param("first", goals.c.id))
+        .order_by(d.dependent_id, d.precondition_id)
+        .limit(1)
+    )
+
+
+def _known(tx: Transaction, goal_id: str, ids: Sequence[str]) -> set[str]:
+    """Those that are the goal's preconditions already."""
+    if len(ids) > MOST_PROBES:
+        return {row[0] for row in tx.among(_known_preconditions, ids, goal=goal_id)}
+    return {id_ for id_ in ids if tx.column(_next_precondition, ids=[goal_id], first=id_) == [id_]}
+
+
 def _add_preconditions(locked: LockedGoals, goal: LockedGoal, request: Yield) -> None:
     if request.date is not None:
         goal.precondition_date = to_micros(request.date, locked.tx.now)
@@ -176,7 +201,7 @@ def add_dependencies(
     tx = locked.tx
     awaited = {partition._goal_id: partition for partition in partitions}
     ids = [id_ for id_ in dict.fromkeys(goal_ids) if id_ not in awaited]
-    known = {row[0] for row in tx.among(_known_preconditions, [*ids, *awaited], goal=goal.id)}
+    known = _known(tx, goal.id, [*ids, *awaited])
     ids = [id_ for id_ in ids if id_ not in known]
     new = [partition for id_, partition in awaited.items() if id_ not in known]
     rows = dependency_rows(goal.id, ids, new, achieved_among(tx, ids), tx.now)

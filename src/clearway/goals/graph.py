@@ -1,4 +1,4 @@
-"""Reading everything unachieved that lies upstream of some goals, in two queries."""
+"""Reading everything unachieved that lies upstream of some goals, in a few queries."""
 
 from __future__ import annotations
 
@@ -16,6 +16,17 @@ from clearway.goals.rules import Outcome, Wake, trapped
 
 _d = dependencies.c
 _UNMET = (Outcome.OPEN.value, Outcome.FAILED.value)
+PROBED_LEVELS = 4
+
+
+def _edges_with(outcome: str) -> Statement:
+    query = sa.select(_d.id, _d.dependent_id, _d.precondition_id).where(
+        among(_d.dependent_id, "ids"), _d.outcome == outcome
+    )
+    return Statement(lambda: query.order_by(_d.dependent_id, _d.outcome, _d.deadline))
+
+
+_ONE_LEVEL = [_edges_with(outcome) for outcome in _UNMET]
 
 
 @Replanned
@@ -60,9 +71,20 @@ class Graph:
 
 
 def upstream(tx: Transaction, ids: Collection[str]) -> Graph:
+    """The first levels are probed one by one, and only a deeper graph takes the recursive query.
+
+    That is a join, and one goal with very many preconditions is enough to make a planner think
+    that all have as many, and read the whole table.
+    """
+    rows: list[Row] = []
+    everyone, level = set(ids), set(ids)
+    for _ in range(PROBED_LEVELS):
+        found = [row for statement in _ONE_LEVEL for row in tx.among(statement, level)]
+        level = {row.precondition_id for row in found} - everyone
+        everyone |= level
+        rows += found
     edges: defaultdict[str, dict[str, str]] = defaultdict(dict)
-    everyone = set(ids)
-    for row in sorted(tx.among(_edges_upstream, ids)):
+    for row in sorted(rows + tx.among(_edges_upstream, level)):
         edges[row.dependent_id][row.precondition_id] = row.id
         everyone.add(row.precondition_id)
     return Graph(tx.by_id(_nodes, everyone), dict(edges))

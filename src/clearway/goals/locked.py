@@ -175,6 +175,8 @@ class LockedGoals(dict[str, LockedGoal]):
         """The same, whatever state they are in."""
         for goal_id, *flags in self.tx.among(_standings, [goal.id for goal in resumed]):
             goal = self[goal_id]
+            if goal.unchecked is not None:
+                self.mark(goal)  # The check for a cycle has been put off until now.
             state = waiting_state(goal, Standing(*map(bool, flags)), self.tx.now)
             if state == GoalState.GIVEN_UP:
                 missing = self.tx.rows(missing_preconditions, goal=goal_id)[0].precondition_id
