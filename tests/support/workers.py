@@ -8,10 +8,19 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 from support import jobs
 from support.waiting import PATIENCE, eventually
 
 TESTS = Path(__file__).parent.parent
+
+
+def has_exited(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 class Worker(subprocess.Popen):
@@ -84,6 +93,16 @@ class Workers:
 
     def open(self, gate):
         (self.folder / f"{gate}.open").touch()
+
+    def release_the_gil(self, gate):
+        (self.folder / f"{gate}.pipe").write_bytes(b"x")
+
+    def reaches(self, goal, state="achieved"):
+        """Wait until the goal is in that state, and return it as it is then."""
+        return eventually(lambda: (now := self.app.get(goal)).state == state and now)
+
+    def outcomes(self, goal):
+        return [attempt.outcome for attempt in self.app.progress(goal)]
 
     def close(self):
         for worker in self._started:

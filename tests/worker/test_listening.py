@@ -1,0 +1,72 @@
+"""LISTEN, and a PostgreSQL server that goes away."""
+
+from contextlib import closing
+
+import pytest
+
+from support.servers import PostgresServer
+from support.sql import UserDatabase, connect, run
+from support.waiting import eventually
+from support.workers import Workers
+
+pytestmark = pytest.mark.databases("postgresql")
+
+# With polling out of the way, only a notification can make the worker claim.
+NEVER_POLLING = """
+from clearway.worker import executor
+from support.jobs import app
+executor.POLL_SECONDS = 3600
+"""
+
+
+def sessions(url):
+    """The last statement of each of Clearway's connections."""
+    with closing(connect(url, autocommit=True)) as connection:
+        sql = "SELECT query FROM pg_stat_activity WHERE application_name = 'clearway'"
+        return [query for (query,) in run(connection, sql)]
+
+
+def listeners(url):
+    return sum(query.startswith("LISTEN") for query in sessions(url))
+
+
+def test_a_worker_is_woken_and_listens_again_after_each_restart(database, tmp_path):
+    (tmp_path / "deaf.py").write_text(NEVER_POLLING)
+    with PostgresServer() as server, closing(Workers(server.create_database(), tmp_path)) as pool:
+        app, url = pool.app, pool.url
+        app.migrate()
+        UserDatabase(url, database).close()
+        spanning = app.schedule("jobs.gated_in_transaction", args=["gate"])
+        worker = pool.start(app="deaf:app")
+        process = pool.wait_at("gate")
+        for restart in range(3):
+            if restart:
+                server.stop()
+                server.start()
+            eventually(lambda: listeners(url) == 1)
+            for n in range(3):
+                goal = app.schedule("jobs.effect", args=[f"{restart}.{n}"])
+                assert pool.reaches(goal).result == process
+            assert len(sessions(url)) <= 10
+        pool.open("gate")
+        pool.reaches(spanning)
+        assert pool.outcomes(spanning) == ["interrupted", "achieved"]
+        with closing(connect(url)) as connection:
+            assert run(connection, "SELECT count(*), count(DISTINCT name) FROM effects") == [
+                (10, 10)
+            ]
+        worker.terminate()
+        worker.finish()
+        assert "Traceback" not in worker.output()
+
+
+def test_a_worker_that_is_stopped_during_an_outage_exits_with_an_error(database, tmp_path):
+    with PostgresServer() as server, closing(Workers(server.create_database(), tmp_path)) as pool:
+        pool.app.migrate()
+        pool.app.schedule("jobs.gated", args=["gate"])
+        worker = pool.start("--grace-period", "0s")
+        pool.wait_at("gate")
+        server.stop()
+        worker.terminate()
+        assert worker.wait(60) == 1
+        assert "run again when the lease expires" in worker.output()
