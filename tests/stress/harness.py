@@ -11,7 +11,6 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 from support.sql import connect, run
 from support.waiting import eventually
@@ -25,7 +24,9 @@ TIMEOUT = SECONDS + OVERTIME + 2 * DRAIN + 60
 
 
 class Load:
-    def __init__(self):
+    def __init__(self, url):
+        self.url = url
+        self._connections = {}
         self.stopped = threading.Event()
         self.seconds = 0.0
         self._tally = Counter()
@@ -38,6 +39,20 @@ class Load:
     def tally(self):
         with self._lock:
             return self._tally.copy()
+
+    def connection(self, *, autocommit=False):
+        """The calling thread's own, until `close`."""
+        key = (threading.get_ident(), autocommit)
+        if key not in self._connections:
+            self._connections[key] = connect(self.url, autocommit=autocommit)
+        return self._connections[key]
+
+    def query(self, sql, *params):
+        return run(self.connection(autocommit=True), sql, *params)
+
+    def close(self):
+        while self._connections:
+            self._connections.popitem()[1].close()
 
     def run(self, actions, lacking):
         """Repeat each `action(rng)` on a thread, until the time is up and nothing is lacking."""
@@ -96,12 +111,6 @@ class Deadlocks:
             )
         [row] = rows
         return int(row[-1])
-
-
-def query(url, sql):
-    """On a connection of its own, so that any thread may ask."""
-    with closing(connect(url, autocommit=True)) as connection:
-        return run(connection, sql)
 
 
 def wait_for_rest(db, *more_work):

@@ -4,7 +4,6 @@ import json
 import statistics
 import time
 from collections import Counter, defaultdict
-from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 from zoneinfo import ZoneInfo
@@ -13,8 +12,7 @@ import pytest
 
 from stress import asset_app, harness
 from stress.asset_app import ALLOWED, HOT_KEYS, ZONES, hot, hourly, pulse
-from stress.harness import Deadlocks, Load, query
-from support.sql import connect, run
+from stress.harness import Deadlocks, Load
 from support.waiting import eventually
 
 pytestmark = [pytest.mark.databases("postgresql", "mysql"), pytest.mark.timeout(harness.TIMEOUT)]
@@ -38,8 +36,8 @@ ASSET_WORK = (
 
 class AssetLoad(Load):
     def __init__(self, url, workers):
-        super().__init__()
-        self.url, self.workers = url, workers
+        super().__init__(url)
+        self.workers = workers
         self.apps = {release: asset_app.build(release, url) for release in ZONES}
         self.emitted, self.delays, self.started = [], [], []
         self.release, self.serving = "old", self.start("old")
@@ -52,7 +50,7 @@ class AssetLoad(Load):
         return worker
 
     def active_release(self):
-        rows = query(self.url, "SELECT definition FROM clearway_consumers WHERE id = 'daily'")
+        rows = self.query("SELECT definition FROM clearway_consumers WHERE id = 'daily'")
         return rows and ("new" if ZONES["new"] in rows[0][0] else "old")
 
     def deploy(self, rng):
@@ -92,15 +90,15 @@ class AssetLoad(Load):
         elif way == "in app.transaction":
             self.emitted += app.transaction(lambda _: [app.emit_many([e])[0] for e in events])
         else:
-            with closing(connect(self.url)) as connection:
-                stored = app.emit_many(events[:2], connection=connection)
-                self.stopped.wait(rng.uniform(0, min(harness.SECONDS / 5, 2)))
-                stored += app.emit_many(events[2:], connection=connection)
-                if way == "rolled back":
-                    connection.rollback()
-                else:
-                    connection.commit()
-                    self.emitted += stored
+            connection = self.connection()
+            stored = app.emit_many(events[:2], connection=connection)
+            self.stopped.wait(rng.uniform(0, min(harness.SECONDS / 5, 2)))
+            stored += app.emit_many(events[2:], connection=connection)
+            if way == "rolled back":
+                connection.rollback()
+            else:
+                connection.commit()
+                self.emitted += stored
         self.count(f"batches {way}")
         self.stopped.wait(0.02)
 
@@ -119,8 +117,7 @@ class AssetLoad(Load):
             "SELECT 1 FROM clearway_links l JOIN clearway_runs r ON r.id = l.run_id "
             "WHERE l.event_id = ?"
         )
-        with closing(connect(self.url, autocommit=True)) as connection:
-            eventually(lambda: run(connection, fired, event.id.hex) or self.stopped.is_set())
+        eventually(lambda: self.query(fired, event.id.hex) or self.stopped.is_set())
         if not self.stopped.is_set():
             self.delays.append(time.monotonic() - completed)
             self.count("firings of the busy key")
@@ -219,6 +216,7 @@ def test_assets_under_stress(db, url, workers, tmp_path):
 
     for one in load.apps.values():
         one.close()
+    load.close()
     figures = {
         "events committed": len(load.emitted),
         "runs fired": len(fired),

@@ -3,7 +3,7 @@
 import json
 import time
 from collections import Counter, defaultdict, namedtuple
-from contextlib import closing, suppress
+from contextlib import suppress
 from datetime import timedelta
 from uuid import UUID
 
@@ -12,8 +12,7 @@ import pytest
 
 from clearway import GoalStateError
 from stress import harness
-from stress.harness import Deadlocks, Load, query
-from support.sql import connect
+from stress.harness import Deadlocks, Load
 from support.waiting import eventually
 
 pytestmark = [pytest.mark.databases("postgresql", "mysql"), pytest.mark.timeout(harness.TIMEOUT)]
@@ -35,8 +34,8 @@ Row = namedtuple("Row", "id state deadline any_mode proceeds started_at finished
 
 class GoalLoad(Load):
     def __init__(self, app, url, supervisors):
-        super().__init__()
-        self.app, self.url, self.supervisors = app, url, supervisors
+        super().__init__(url)
+        self.app, self.supervisors = app, supervisors
         self.committed, self.rolled_back = [], []
         self.gate = app.schedule("stress.work", blocked=True).id
         """Blocked throughout, so that there is always a graph left to inspect at rest."""
@@ -45,7 +44,7 @@ class GoalLoad(Load):
     def in_states(self, *states):
         listed = ", ".join(f"'{state}'" for state in states)
         sql = f"SELECT id, state, pid FROM clearway_goals WHERE state IN ({listed}) ORDER BY id"
-        return [(UUID(text(id_)), state, pid) for id_, state, pid in query(self.url, sql)]
+        return [(UUID(text(id_)), state, pid) for id_, state, pid in self.query(sql)]
 
     def plan(self, rng, known, also=()):
         def some(most):
@@ -78,16 +77,16 @@ class GoalLoad(Load):
         ids = [plan.id for plan in plans]
         if gated := rng.random() < 0.1:
             plans.append(self.plan(rng, known, [self.gate]))
-        with closing(connect(self.url)) as connection:
-            for batch in [plans] if rng.random() < 0.5 else [[plan] for plan in plans]:
-                self.app.schedule_many(batch, connection=connection)
-            time.sleep(rng.choice([0, 0.01, 0.05, 0.3]))
-            if rng.random() < 0.15:
-                connection.rollback()
-                self.rolled_back += [plan.id.hex for plan in plans]
-                self.count("transactions rolled back")
-                return
-            connection.commit()
+        connection = self.connection()
+        for batch in [plans] if rng.random() < 0.5 else [[plan] for plan in plans]:
+            self.app.schedule_many(batch, connection=connection)
+        time.sleep(rng.choice([0, 0.01, 0.05, 0.3]))
+        if rng.random() < 0.15:
+            connection.rollback()
+            self.rolled_back += [plan.id.hex for plan in plans]
+            self.count("transactions rolled back")
+            return
+        connection.commit()
         self.committed += [plan.id.hex for plan in plans]
         self.recent += ids
         self.count("transactions committed")
@@ -127,7 +126,7 @@ class GoalLoad(Load):
                 self.count("kill -9")
 
     def endings(self):
-        rows = query(self.url, "SELECT outcome, message FROM clearway_attempts")
+        rows = self.query("SELECT outcome, message FROM clearway_attempts")
         return Counter(message if outcome == "yielded" else outcome for outcome, message in rows)
 
     def lacking(self):
@@ -218,9 +217,11 @@ def test_goals_under_stress(make_app, db, url, workers):
     assert {goal.state for goal in goals.values()} == {"achieved"}
 
     harness.stop(*supervisors)
+    endings = load.endings()
     app.close()
+    load.close()
     figures = {
-        **{f"attempts: {ending}": n for ending, n in sorted(load.endings().items())},
+        **{f"attempts: {ending}": n for ending, n in sorted(endings.items())},
         **{f"at rest: {state}": n for state, n in sorted(at_rest.items())},
         "seconds to come to rest": f"{drained:.1f}",
         "deadlines compared at rest": compared,
