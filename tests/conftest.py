@@ -47,6 +47,8 @@ def pytest_configure(config: pytest.Config) -> None:
     # The developer's own database and app must not reach the tests or their subprocesses.
     os.environ.pop("CLEARWAY_DATABASE_URL", None)
     os.environ.pop("CLEARWAY_APP", None)
+    # Otherwise each of the many processes that tests start would compile the package anew.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(DatabaseSummary(selected_databases()))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime, timedelta
+from itertools import product
 from typing import Any, NamedTuple
 
 from clearway.assets.mappers import IdentityMapper, PartitionMapper, engine
@@ -61,6 +62,7 @@ class Consumer:
             )
         self.name, self.condition, self.queue = name, condition, queue
         self.mappers = _mappers(sorted(_assets(condition)), mapper)
+        self._refuse_mismatch(condition)
         self.outlets = list(dict.fromkeys(as_asset(a).name for a in listed(outlets, "outlets")))
         if looped := self.mappers.keys() & set(self.outlets):
             raise DefinitionError(f"{name} would start itself without end, through {min(looped)}")
@@ -82,6 +84,19 @@ class Consumer:
             "on_late": self.on_late.value,
         }
         self.fingerprint = derived_id(name, json.dumps(self.definition, sort_keys=True))
+
+    def _refuse_mismatch(self, condition: Condition) -> None:
+        if not isinstance(condition, Joined):
+            return
+        pairs = product(_assets(condition.left), _assets(condition.right))
+        if condition.needs_both and not any(
+            engine.may_share_keys(self.mappers[one], self.mappers[other]) for one, other in pairs
+        ):
+            raise DefinitionError(
+                f"{condition} can never be met: the mappers of its two sides make different keys"
+            )
+        self._refuse_mismatch(condition.left)
+        self._refuse_mismatch(condition.right)
 
     def keys_for(self, asset: str, key: str | None) -> list[str] | list[None]:
         """The keys of the runs that an event belongs to, or UnmappableKeyError."""

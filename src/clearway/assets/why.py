@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 
 import sqlalchemy as sa
 
 from clearway.assets import catalog, lineage
 from clearway.assets.consumers import Consumer
 from clearway.assets.firing import as_input, links_of_runs, stored_inputs
+from clearway.assets.mappers import engine
 from clearway.assets.model import partition_id, slot_id
 from clearway.db.schema import slots
 from clearway.db.sql import Statement, by_id
 from clearway.db.transaction import Transaction
+from clearway.errors import UnmappableKeyError
 from clearway.goals.model import Goal, GoalState
 
 NAMED = 8
@@ -46,11 +50,11 @@ def _explain(tx: Transaction, known: catalog.Catalog, asset: str, key: str, dept
         return f"{name}, which comes from the consumer {_listed(makers)}"
 
     arrived = _arrived(tx, consumer, key)
-    missing = consumer.judge(key, arrived).missing
+    missing = _as_emitted(tx, known, consumer, consumer.judge(key, arrived).missing)
     if not missing:
         return f"{name}, for which {consumer.name} has all that it needs"
     promised = [(row.source_asset, row.source_key) for row in producers]
-    unplanned = consumer.judge(key, [*arrived, *promised]).missing
+    unplanned = _as_emitted(tx, known, consumer, consumer.judge(key, [*arrived, *promised]).missing)
     text = f"{name}, which lacks {_keys(missing)}; "
     if not unplanned:
         return text + "scheduled goals will produce what is missing"
@@ -59,6 +63,27 @@ def _explain(tx: Transaction, known: catalog.Catalog, asset: str, key: str, dept
     text += f"nothing is scheduled to produce {what}"
     upstream = [(a, k) for a, keys in unplanned.items() if depth and _makers(tx, a) for k in keys]
     return "; ".join([text, *(_explain(tx, known, *p, depth // 2) for p in upstream[:FOLLOWED])])
+
+
+def _as_emitted(
+    tx: Transaction, known: catalog.Catalog, consumer: Consumer, missing: dict[str, list[str]]
+) -> dict[str, list[str]]:
+    """Spell each missing key as the consumer that makes its asset would emit it."""
+
+    def spelled(asset: str, key: str, makers: Sequence[Consumer]) -> str:
+        same = partial(engine.identity, consumer.mappers[asset])
+        for mapper in (mapper for maker in makers for mapper in maker.mappers.values()):
+            with suppress(UnmappableKeyError):
+                for emitted in engine.downstream_keys(mapper, key):
+                    if same(emitted) == same(key):
+                        return emitted
+        return key
+
+    respelled = {}
+    for asset, keys in missing.items():
+        makers = [known[name] for name in _makers(tx, asset) if name in known]
+        respelled[asset] = [spelled(asset, key, makers) for key in keys]
+    return respelled
 
 
 def _makers(tx: Transaction, asset: str) -> list[str]:

@@ -12,6 +12,7 @@ from clearway.assets.mappers.chain import ChainMapper
 from clearway.assets.mappers.descriptions import description
 from clearway.assets.mappers.fanout import FanOutMapper
 from clearway.assets.mappers.keys import one_line, quoted
+from clearway.assets.mappers.plain import AllowedKeyMapper, FixedKeyMapper
 from clearway.assets.mappers.product import ProductMapper, keeps_keys, policy_of, roster_of
 from clearway.assets.mappers.rollup import RollupMapper
 from clearway.assets.mappers.temporal import TemporalMapper
@@ -96,6 +97,26 @@ def keys_between(
     with more than `limit` keys.
     """
     return ranges.between(mapper, start, end, limit)
+
+
+def may_share_keys(one: PartitionMapper, other: PartitionMapper) -> bool:
+    """False if it is known that the two never map to the same key."""
+    ones, others = _sample_keys(one), _sample_keys(other)
+    return ones is None or others is None or not ones.isdisjoint(others)
+
+
+def _sample_keys(mapper: PartitionMapper) -> set[str] | None:
+    """Every key of a mapper that lists them, or a temporal mapper's keys around a new year."""
+    if maps_as(mapper, RollupMapper):
+        return _sample_keys(mapper.upstream_mapper)
+    if maps_as(mapper, FixedKeyMapper):
+        return {mapper.downstream_key}
+    if maps_as(mapper, AllowedKeyMapper):
+        return set(mapper.allowed_keys)
+    if maps_as(mapper, TemporalMapper) and mapper._timeline.is_reversible():
+        start, end = datetime(2023, 12, 30, tzinfo=UTC), datetime(2024, 1, 3, tzinfo=UTC)
+        return set(ranges.between(mapper, start, end, 1000) or ())
+    return None
 
 
 def _identity(mapper: PartitionMapper, key: str) -> str:
