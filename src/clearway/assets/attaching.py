@@ -55,16 +55,18 @@ class Target:
         return {e.partition_date for e in self.events if e.partition_date is not None}
 
     def mark(self, now: int, reason: str, carried: Sequence[object] = ()) -> Values:
-        return mark_row(self.id, self.active.consumer.name, now, reason, carried)
+        """Carried inputs go with the version of the definition that mapped them here."""
+        packed = pack([self.active.version, carried]) if carried else None
+        return mark_row(self.id, self.active.consumer.name, now, reason, packed)
 
 
-def mark_row(slot: str, consumer: str, now: int, reason: str, carried: Sequence[object]) -> Values:
+def mark_row(slot: str, consumer: str, now: int, reason: str, carried: str | None = None) -> Values:
     return {
         "id": new_id(),
         "slot_id": slot,
         "consumer": consumer,
         "reason": reason,
-        "carried": pack(carried) if carried else None,
+        "carried": carried,
         "marked_at": now,
     }
 
@@ -109,14 +111,16 @@ def _existing_rejections() -> sa.ClauseElement:
     return sa.select(*columns).where(among(rejections.c.event_id, "ids"))
 
 
-def ensure_slots(tx: Transaction, targets: Mapping[str, Target]) -> set[str]:
+def ensure_slots(tx: Transaction, targets: Mapping[str, Target], *, wait: bool) -> set[str]:
     """Create the slots that are missing, and return those whose firing is being starved.
 
-    Whoever loses the insert goes on with the winner's row. All ids are offered, and not only the
-    missing ones, because InnoDB locks a duplicate: that way it locks them all, in order.
+    Whoever loses the insert goes on with the winner's row. With `wait`, all ids are offered, and
+    not only the missing ones, because InnoDB locks a duplicate: that way it locks them all, in
+    order. Without it, those that exist are left out, since the insert would wait for their holders.
     """
     found = dict(tx.among(_survey, targets))
     starved = {id_ for id_, is_starved in found.items() if is_starved}
+    left_out = starved if wait else found
     if len(found) < len(targets):
         tx.insert_missing(
             slots,
@@ -130,7 +134,7 @@ def ensure_slots(tx: Transaction, targets: Mapping[str, Target]) -> set[str]:
                     "key_date": target.key_date,
                 }
                 for target in targets.values()
-                if target.id not in starved
+                if target.id not in left_out
             ],
         )
     return starved
@@ -176,7 +180,7 @@ class Attachment:
         tx = self.tx
         self._drop_repeats()
         targets = {t.id: t for t in self._targets.values() if t.events or t.id in self._carried}
-        starved = ensure_slots(tx, targets)
+        starved = ensure_slots(tx, targets, wait=wait)
         linking = [
             target for id_, target in targets.items() if target.events and id_ not in starved
         ]

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from clearway.assets.attaching import mark_row
 from clearway.assets.catalog import Catalog, active
 from clearway.assets.emitting import delivery
-from clearway.assets.firing import stored_inputs
+from clearway.assets.pending import stored_inputs
 from clearway.db.schema import (
     deliveries,
     events,
@@ -96,7 +96,7 @@ def check(tx: Transaction, catalog: Catalog) -> Iterator[Problem]:
             if not slot.has_fired:
                 arrived += [(entry.asset, entry.key) for entry in stored_inputs(slot.inputs)]
             if consumer.judge(slot.partition_key, arrived).complete:
-                mark = [mark_row(id_, name, tx.now, "repair", ())]
+                mark = [mark_row(id_, name, tx.now, "repair")]
                 message = f"{name}[{slot.partition_key}] is complete, and has not fired"
                 yield Problem("run", UUID(slot.run_id), message, partial(_insert, slot_marks, mark))
 

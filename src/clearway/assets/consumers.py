@@ -39,6 +39,8 @@ class Input(NamedTuple):
 class Verdict(NamedTuple):
     complete: bool
     missing: dict[str, list[str]]
+    failed: bool = False
+    """Whether a mapper raised over a key that it has itself mapped events to."""
 
 
 class Consumer:
@@ -152,7 +154,8 @@ class Consumer:
             complete = (all if condition.needs_both else any)(side.complete for side in sides)
             # Once one side of an `|` has come, the other is not expected any more.
             counted = [side for side in sides if side.complete or not complete]
-            return Verdict(complete, {a: k for side in counted for a, k in side.missing.items()})
+            lacking = {a: k for side in counted for a, k in side.missing.items()}
+            return Verdict(complete, lacking, any(side.failed for side in sides))
         asset = str(condition)
         keys = arrived.get(asset, ())
         complete = bool(keys)
@@ -161,7 +164,8 @@ class Consumer:
             try:
                 complete, missing, _ = engine.shortfall(self.mappers[asset], key, keys)
             except UnmappableKeyError:
-                complete = False  # This asset's mapper knows no such key.
+                # With nothing from this asset, the key may just be another mapper's.
+                return Verdict(False, {asset: []}, failed=bool(keys))
         return Verdict(complete, {asset: missing} if missing or not complete else {})
 
 

@@ -9,29 +9,36 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Any
 
 import sqlalchemy as sa
 
 from clearway.assets import lineage
 from clearway.assets.attaching import STARVED, mark_row
-from clearway.assets.catalog import Active, Catalog, active, is_mine, served
-from clearway.assets.consumers import Consumer, Input
-from clearway.assets.emitting import delivery
+from clearway.assets.catalog import Catalog, active, served
+from clearway.assets.consumers import Input
 from clearway.assets.model import NewEvent, OnLate
 from clearway.assets.overlap import has_live_run, live_or_close
+from clearway.assets.pending import (
+    Pending,
+    as_input,
+    counts_earlier_inputs,
+    links_of_runs,
+    run_date,
+    stored_inputs,
+)
+from clearway.assets.redefining import catching_up, is_behind, outdated_slots, undo_stale
 from clearway.db import schema
-from clearway.db.dialect import Values
-from clearway.db.schema import consumers, deliveries, events, links, runs, slot_marks, slots
+from clearway.db.schema import links, runs, slot_marks, slots
 from clearway.db.settling import BATCH, After, Due
-from clearway.db.sql import Row, Select, Statement, among, any_row, by_id, locking, param
+from clearway.db.sql import Row, Select, Statement, among, locking
 from clearway.db.transaction import Transaction
 from clearway.goals.plans import Plan
 from clearway.goals.scheduling import Draft
-from clearway.values import new_id, pack, to_micros, unpack
+from clearway.values import SECOND, pack, to_micros, unpack
 
+JUDGE_AGAIN_AFTER = 60 * SECOND
+"""How long a run rests after its window or wait policy has raised."""
 STARVED_AFTER = 150_000
 """Microseconds for which producers may keep a marked slot locked before they are asked to wait."""
 BACKFILL, BACKFILL_ALONE = "backfill", "backfill alone"
@@ -46,29 +53,14 @@ def marked_slots() -> Select:
 @Due
 def expired_waits() -> Select:
     expired = (_s.wait_until.is_not(None), _s.wait_until <= schema.now())
-    return sa.select(_s.id).where(*expired, served(_s.consumer)).order_by(_s.wait_until)
+    caught_up = sa.not_(is_behind(_s.consumer, _s.wait_until))
+    return sa.select(_s.id).where(*expired, served(_s.consumer), caught_up).order_by(_s.wait_until)
 
 
 @Due
 def released_slots() -> Select:
     released = (_s.held_at.is_not(None), sa.not_(has_live_run(_s.id)))
     return sa.select(_s.id).where(*released, served(_s.consumer)).order_by(_s.held_at)
-
-
-def _outdated(consumer: sa.ColumnElement[Any], version: sa.ColumnElement[Any]) -> Select:
-    query = sa.select(_s.id).where(_s.consumer == consumer, _s.version < version)
-    return query.order_by(_s.version)
-
-
-@Due
-def changed_consumers() -> Select:
-    behind = any_row(_outdated(consumers.c.id, consumers.c.version))
-    return sa.select(consumers.c.id).where(is_mine(), behind).order_by(consumers.c.id)
-
-
-@Statement
-def _outdated_slots() -> sa.ClauseElement:
-    return _outdated(param("consumer", _s.consumer), param("version")).limit(BATCH)
 
 
 @Statement
@@ -89,72 +81,6 @@ def _arrived() -> sa.ClauseElement:
     return sa.select(*keys, *summary).where(among(_l.run_id, "ids")).group_by(*keys)
 
 
-@Statement
-def links_of_runs() -> sa.ClauseElement:
-    columns = _l["id", "run_id", "created_at", "event_id", "asset", "upstream_key"]
-    return sa.select(*columns).where(among(_l.run_id, "ids"))
-
-
-@Statement
-def _catching_up() -> sa.ClauseElement:
-    """Whether anything from before `until` is still on its way to the consumer."""
-    name, until, s = consumers.c.id, param("until"), schema.subscriptions.c
-    unoffered = sa.select(events.c.id).where(
-        events.c.asset == s.asset, events.c.epoch < s.epoch, events.c.created_at <= until
-    )
-    owed = sa.select(deliveries.c.id).where(
-        deliveries.c.consumer == name, deliveries.c.created_at <= until
-    )
-    return by_id(
-        consumers,
-        any_row(_outdated(name, consumers.c.version)),
-        any_row(
-            sa.select(s.id).where(s.consumer == name, any_row(unoffered.order_by(events.c.epoch)))
-        ),
-        any_row(owed.order_by(deliveries.c.created_at)),
-    )
-
-
-def as_input(link: Row) -> Input:
-    return Input(link.created_at, link.event_id, link.asset, link.upstream_key)
-
-
-def stored_inputs(text: str | None) -> list[Input]:
-    return [Input(*entry) for entry in unpack(text, [])]
-
-
-def run_date(slot: Row) -> int | None:
-    date: int | None = slot.key_date
-    return date if date is not None or slot.dates_conflict else slot.event_date
-
-
-def counts_earlier_inputs(consumer: Consumer, slot: Row) -> bool:
-    return not (slot.has_fired and consumer.late_rule(slot.partition_key) is OnLate.WAIT)
-
-
-@dataclass
-class _Pending:
-    """A locked slot, and what is to become of it."""
-
-    slot: Row
-    active: Active
-    inputs: list[Input]
-    backfill: str | None
-    arrived: list[Row] = field(default_factory=list)
-    changes: Values = field(default_factory=dict)
-
-    def set(self, **values: Any) -> None:
-        self.changes |= values
-
-    def start_anew(self) -> None:
-        self.set(run_id=new_id(), event_date=None, dates_conflict=False)
-        self.set(wait_until=None, held_at=None)
-
-    def update(self) -> Values:
-        self.set(backfill=self.backfill, inputs=pack(self.inputs) if self.inputs else None)
-        return {k: v for k, v in self.changes.items() if v != getattr(self.slot, k)}
-
-
 class Firing:
     def __init__(self, catalog: Catalog, default_deadline: timedelta) -> None:
         self.catalog, self.default_deadline = catalog, default_deadline
@@ -164,7 +90,7 @@ class Firing:
         ids: list[str] = []
         for name, (_, version) in active(tx, self.catalog, names).items():
             if len(ids) < BATCH:
-                ids += tx.column(_outdated_slots, consumer=name, version=version)
+                ids += tx.column(outdated_slots, consumer=name, version=version)
         self.look(tx, ids, after)
         return 0
 
@@ -173,7 +99,7 @@ class Firing:
         # Read after the locks: no link can then be newer than the definition that is found here.
         mine = active(tx, self.catalog, {slot.consumer for slot in locked.values()})
         pending = {
-            id_: _Pending(slot, mine[slot.consumer], stored_inputs(slot.inputs), slot.backfill)
+            id_: Pending(slot, mine[slot.consumer], stored_inputs(slot.inputs), slot.backfill)
             for id_, slot in locked.items()
             if slot.consumer in mine
         }
@@ -184,8 +110,8 @@ class Firing:
         for row in tx.among(_arrived, by_run):
             by_run[row.run_id].arrived.append(row)
 
-        _undo_stale(tx, pending.values())
-        ready = [run for run in pending.values() if _is_ready(tx, run)]
+        undo_stale(tx, pending.values())
+        ready = _ready(tx, pending.values())
         live = live_or_close(tx, [run.slot.id for run in ready if run.slot.has_fired])
         for run in ready:
             if run.slot.id in live:
@@ -197,7 +123,7 @@ class Firing:
         tx.update(slots, updates)
         return sum(id_ in pending for id_ in ids) if tx.changed else 0
 
-    def _fire(self, tx: Transaction, ready: list[_Pending]) -> None:
+    def _fire(self, tx: Transaction, ready: list[Pending]) -> None:
         consumed = defaultdict(list)
         for link in tx.among(links_of_runs, [run.slot.run_id for run in ready]):
             consumed[link.run_id].append(as_input(link))
@@ -242,64 +168,63 @@ def _ask_for_room(tx: Transaction, marks: list[Row]) -> None:
     """Shared locks that overlap without end would never let a firing in."""
     asked = {mark.slot_id for mark in marks if mark.reason == STARVED}
     waiting = {m.slot_id: m.consumer for m in marks if m.marked_at < tx.now - STARVED_AFTER}
-    rows = [mark_row(id_, c, tx.now, STARVED, ()) for id_, c in waiting.items() if id_ not in asked]
+    rows = [mark_row(id_, c, tx.now, STARVED) for id_, c in waiting.items() if id_ not in asked]
     tx.insert(slot_marks, rows)
 
 
-def _take_marks(tx: Transaction, marks: list[Row], pending: dict[str, _Pending]) -> None:
+def _take_marks(tx: Transaction, marks: list[Row], pending: dict[str, Pending]) -> None:
     for mark in marks:
         run = pending[mark.slot_id]
         if mark.carried is not None:
-            consumer, key = run.active.consumer, run.slot.partition_key
-            carried = stored_inputs(mark.carried)
-            run.inputs = consumer.latest([*run.inputs, *carried])
-            if not all(consumer.maps_to(entry, key) for entry in carried):
-                run.slot = run.slot._replace(version=0)  # The definition has changed again.
+            version, carried = unpack(mark.carried)
+            run.inputs = run.active.consumer.latest([*run.inputs, *map(Input._make, carried)])
+            # The version tells whether to map them again. Asking the mapper might never end.
+            run.slot = run.slot._replace(version=min(version, run.slot.version))
         if mark.reason in (BACKFILL, BACKFILL_ALONE) and run.backfill != BACKFILL:
             run.backfill = mark.reason
     tx.delete(slot_marks, [mark.id for mark in marks])
 
 
-def _undo_stale(tx: Transaction, pending: Collection[_Pending]) -> None:
-    """Hand what an earlier definition gathered to the active one, to be mapped again."""
-    owed, stale = [], {}
+def _ready(tx: Transaction, pending: Collection[Pending]) -> list[Pending]:
+    """The runs to fire: those that are complete, and those that are to go with what they have.
+
+    What came in time belongs in the latter, also when the engine is behind with it.
+    """
+    complete, overdue = [], defaultdict(list)
     for run in pending:
-        (consumer, version), key = run.active, run.slot.partition_key
-        if run.slot.version < version:
-            run.set(version=version, key_date=consumer.date_for(key))
-            if run.inputs:
-                owed.append(delivery(consumer.name, 0, carried=pack(run.inputs)))
-                run.inputs = [entry for entry in run.inputs if consumer.maps_to(entry, key)]
-        if any(row.version < version for row in run.arrived):
-            stale[run.slot.run_id] = consumer.name
-            run.arrived = []
-            run.start_anew()
-    undone = tx.among(links_of_runs, stale)
-    owed += [delivery(stale[row.run_id], row.created_at, event_id=row.event_id) for row in undone]
-    tx.delete(links, [row.id for row in undone])
-    tx.insert(deliveries, owed)
+        is_complete, until = _judge(tx, run)
+        run.set(held_at=None, wait_until=until)
+        if is_complete:
+            complete.append(run)
+        elif until is not None and until <= tx.now:
+            overdue[run.slot.consumer, until].append(run)
+    caught_up = {
+        run.slot.id: run
+        for (name, until), group in overdue.items()
+        if not tx.column(catching_up, consumer=name, until=until)[0]
+        for run in group
+    }
+    # Inputs are carried to a slot without its lock, so more may have come meanwhile.
+    late = {mark.slot_id for mark in tx.among(_marks, caught_up) if mark.carried is not None}
+    return complete + [run for id_, run in caught_up.items() if id_ not in late]
 
 
-def _is_ready(tx: Transaction, run: _Pending) -> bool:
-    """Whether to fire. If not, note until when the run may wait."""
+def _judge(tx: Transaction, run: Pending) -> tuple[bool, int | None]:
+    """Whether the run is complete. If not, until when it may wait."""
     slot, consumer = run.slot, run.active.consumer
     if run.backfill:
-        return True
-    run.set(held_at=None, wait_until=None)
+        return False, min(slot.wait_until or tx.now, tx.now)
     if not run.arrived:
-        return False
+        return False, None
     if slot.has_fired and consumer.late_rule(slot.partition_key) is not OnLate.WAIT:
-        return True
+        return True, None
     arrived = [(row.asset, row.upstream_key) for row in run.arrived]
     if counts_earlier_inputs(consumer, slot):
         arrived += [(entry.asset, entry.key) for entry in run.inputs]
-    if consumer.judge(slot.partition_key, arrived).complete:
-        return True
-    if consumer.max_wait is None:
-        return False
-    until = min(row.first for row in run.arrived) + consumer.max_wait
-    run.set(wait_until=until)
-    # Events that came in time belong in this run, also when the engine is behind with them.
-    return until <= tx.now and not any(
-        tx.rows(_catching_up, ids=[consumer.name], until=until)[0][1:]
-    )
+    verdict = consumer.judge(slot.partition_key, arrived)
+    if verdict.complete:
+        return True, None
+    limits = [tx.now + JUDGE_AGAIN_AFTER] if verdict.failed else []
+    if consumer.max_wait is not None:
+        limits.append(min(row.first for row in run.arrived) + consumer.max_wait)
+    return False, min(limits, default=None)

@@ -94,7 +94,7 @@ def backfill(
             # Version 0 is older than any, so that the active definition looks these slots over.
             mine = active.get(consumer.name, catalog.Active(consumer, 0))
             targets = [Target.of(mine, key) for key in keys]
-            ensure_slots(tx, {target.id: target for target in targets})
+            ensure_slots(tx, {target.id: target for target in targets}, wait=False)
             reason = BACKFILL if downstream else BACKFILL_ALONE
             tx.insert(slot_marks, [t.mark(tx.now, reason, inputs[str(t.key)]) for t in targets])
             tx.notify()

@@ -13,14 +13,14 @@ import sqlalchemy as sa
 from clearway.assets.catalog import Catalog
 from clearway.assets.consumers import Input
 from clearway.assets.emitting import EVENT_COLUMNS, read_events
-from clearway.assets.firing import (
+from clearway.assets.model import Event, EventRow, Rejection, Run, partition_id, slot_id
+from clearway.assets.pending import (
     as_input,
     counts_earlier_inputs,
     links_of_runs,
     run_date,
     stored_inputs,
 )
-from clearway.assets.model import Event, EventRow, Rejection, Run, partition_id, slot_id
 from clearway.db.schema import consumers, events, links, rejections, runs, slots
 from clearway.db.sql import Replanned, Row, Select, Statement, any_row, by_id, param
 from clearway.db.transaction import Transaction

@@ -14,19 +14,35 @@ from clearway.db.schema import (
     deliveries,
     events,
     links,
+    now,
     producers,
     rejections,
     runs,
     slots,
     subscriptions,
 )
-from clearway.db.settling import After
-from clearway.db.sql import Statement, among, any_row, by_id, locking
+from clearway.db.settling import After, Due
+from clearway.db.sql import Select, Statement, among, any_row, by_id, locking
 from clearway.db.transaction import Transaction
-from clearway.goals.retention import release_keys, unachieved
-from clearway.values import new_id
+from clearway.goals.retention import past_retention, release_keys, unachieved
+from clearway.values import SECOND, new_id
 
-_e, _l = events.c, links.c
+ASK_AGAIN_AFTER = 60 * SECOND
+"""The least time between two looks at a row, or a short retention would keep it due for ever."""
+_e, _l, _s = events.c, links.c, slots.c
+
+
+def _due(table: sa.Table, *unseen: sa.ColumnElement[bool]) -> Due:
+    """`unseen` tells the rows whose time has never been started again."""
+    query = past_retention(table).build
+    return Due(
+        lambda: query().where(sa.or_(table.c.retained_at <= now() - ASK_AGAIN_AFTER, *unseen))
+    )
+
+
+old_events = _due(events, _e.retained_at == _e.created_at)
+old_runs = _due(runs, runs.c.retained_at == runs.c.fired_at)
+old_producers = _due(producers)
 
 
 def _is_active(consumer: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
@@ -47,12 +63,32 @@ def _lock_events() -> sa.ClauseElement:
     return locking(events, *_e["asset", "partition_key", "partition_id", "idempotency_key"])
 
 
+def _pending(*conditions: sa.ColumnElement[bool]) -> Select:
+    """A link's slot, if its run is pending."""
+    return sa.select(_s.id).where(_s.id == _l.slot_id, _s.run_id == _l.run_id, *conditions)
+
+
+@Statement
+def _retired_slots() -> sa.ClauseElement:
+    """Where these events are in the pending runs of retired consumers."""
+    retired = _pending(sa.not_(_is_active(_s.consumer)))
+    return sa.select(_l.slot_id).where(among(_l.event_id, "ids"), any_row(retired))
+
+
+@Statement
+def _emptied_slots() -> sa.ClauseElement:
+    linked = sa.select(_l.id).where(_l.run_id == _s.run_id).order_by(_l.run_id)
+    return by_id(slots).where(sa.not_(any_row(linked)))
+
+
 @Statement
 def _still_needed() -> sa.ClauseElement:
-    """One snapshot, since firing and undoing move an event between these without locking it."""
-    pending = sa.select(slots.c.id).where(
-        slots.c.id == _l.slot_id, slots.c.run_id == _l.run_id, _is_active(slots.c.consumer)
-    )
+    """One snapshot, since firing and undoing move an event between these without locking it.
+
+    A pending run gives its events up only under the claim of its slot: one that began to fire
+    before its consumer was retired may be about to commit.
+    """
+    pending = _pending(sa.or_(_is_active(_s.consumer), sa.not_(among(_s.id, "claimed"))))
     unfinished = sa.select(runs.c.id).where(runs.c.id == _l.run_id, unachieved(runs.c.goal_id))
     in_use = sa.select(_l.id).where(
         _l.event_id == _e.id, sa.or_(any_row(pending), any_row(unfinished))
@@ -70,7 +106,8 @@ def _of_events(table: sa.Table) -> Statement:
 
 def purge_events(tx: Transaction, ids: list[str], after: After) -> int:
     rows = tx.by_id(_lock_events, ids)
-    needed = tx.by_id(_still_needed, rows)
+    claimed = tx.lock(slots, {row.slot_id for row in tx.among(_retired_slots, rows)})
+    needed = tx.by_id(_still_needed, rows, claimed=claimed)
     tx.update_all(events, needed, retained_at=tx.now)
     doomed = {id_: row for id_, row in rows.items() if id_ not in needed}
     keys = {i: key_id(r.asset, r.idempotency_key) for i, r in doomed.items() if r.idempotency_key}
@@ -78,6 +115,7 @@ def purge_events(tx: Transaction, ids: list[str], after: After) -> int:
         del doomed[id_]
     for table in (links, deliveries, rejections):
         tx.delete(table, tx.lock(table, [row.id for row in tx.among(_of_events(table), doomed)]))
+    tx.update_all(slots, tx.by_id(_emptied_slots, claimed), event_date=None, dates_conflict=False)
     arrived = {row.partition_id for row in doomed.values() if row.partition_key is not None}
     arrived -= {row[0] for row in tx.among(present(arrivals), arrived)}
     tx.insert(arrivals, [{"id": new_id(), "partition_id": id_} for id_ in arrived])

@@ -7,11 +7,10 @@ from functools import partial
 
 import sqlalchemy as sa
 
-from clearway.assets import firing, lineage, retention, routing
+from clearway.assets import firing, lineage, redefining, retention, routing
 from clearway.assets.catalog import Catalog
-from clearway.db.schema import events, producers, runs, subscriptions
+from clearway.db.schema import events, producers, subscriptions
 from clearway.db.settling import Step
-from clearway.goals.retention import past_retention
 from clearway.goals.steps import PURGE_BATCH
 
 EVENT_BATCH = 1000
@@ -33,7 +32,7 @@ def asset_steps(
             routing.subscriptions_lacking_events,
             partial(routing.catch_up, events, _subscription_epoch, route),
         ),
-        Step("apply new definitions", firing.changed_consumers, fire.refresh),
+        Step("apply new definitions", redefining.changed_consumers, fire.refresh),
         Step("deliver", routing.deliveries_for_me, partial(routing.deliver, catalog)),
         Step("fire runs", firing.marked_slots, fire.look),
         Step("fire runs that have waited enough", firing.expired_waits, fire.look),
@@ -47,7 +46,7 @@ def asset_steps(
                 routing.catch_up, producers, lineage.subscriber_version, lineage.trace_producers
             ),
         ),
-        Step("purge events", past_retention(events), retention.purge_events, PURGE_BATCH),
-        Step("purge runs", past_retention(runs), retention.purge_runs, PURGE_BATCH),
-        Step("purge producers", past_retention(producers), retention.purge_producers, PURGE_BATCH),
+        Step("purge events", retention.old_events, retention.purge_events, PURGE_BATCH),
+        Step("purge runs", retention.old_runs, retention.purge_runs, PURGE_BATCH),
+        Step("purge producers", retention.old_producers, retention.purge_producers, PURGE_BATCH),
     ]

@@ -11,9 +11,9 @@ import sqlalchemy as sa
 
 from clearway.assets import catalog, lineage
 from clearway.assets.consumers import Consumer
-from clearway.assets.firing import as_input, links_of_runs, stored_inputs
 from clearway.assets.mappers import engine
 from clearway.assets.model import partition_id, slot_id
+from clearway.assets.pending import as_input, links_of_runs, stored_inputs
 from clearway.db.schema import slots
 from clearway.db.sql import Statement, by_id
 from clearway.db.transaction import Transaction
