@@ -16,7 +16,7 @@ import pytest
 from support.scratch import MySQLScratch, PostgresScratch, Scratch
 from support.servers import SERVERS, ServerNotInstalled
 
-DATABASES = ("sqlite", "postgresql")
+DATABASES = ("sqlite", "postgresql", "mysql")
 
 TEST_URL = os.environ.get("CLEARWAY_TEST_URL", "")
 REQUIRE_DATABASES = os.environ.get("CLEARWAY_REQUIRE_DATABASES", "") not in ("", "0")

@@ -27,7 +27,7 @@ from clearway.assets.model import (
     as_asset,
 )
 from clearway.db.database import Database
-from clearway.errors import InvalidInputError, TransactionError
+from clearway.errors import DefinitionError, InvalidInputError, TransactionError
 from clearway.goals import reading
 from clearway.goals.checking import Problem
 from clearway.goals.model import Attempt, Goal, GoalState, Retry
@@ -89,6 +89,8 @@ class App:
             schedule_middleware=listed(schedule_middleware, "schedule_middleware"),
             connection_provider=connection_provider,
         )
+        if hasattr(connection_provider, "cursor"):
+            raise InvalidInputError("connection_provider is a function that returns a connection")
         if url is None:
             url = os.environ.get("CLEARWAY_DATABASE_URL") or DEFAULT_URL
         self._database = Database(url, patience=settings.patience)
@@ -138,13 +140,18 @@ class App:
         **options: Unpack[HandlerOptions],
     ) -> Callable[[Callable[[Context, Run], R]], Handler[[Run], R]]:
         """Declare a handler `(goal, run)` that runs for each key whose events are complete."""
+        if not isinstance(condition, Condition):
+            raise DefinitionError(
+                "a consumer's condition is an Asset, or assets joined by & and |, as in "
+                f"@app.consumer(asset), not {type(condition).__name__}"
+            )
 
         def load(run_id: str, partition_key: str | None) -> Run:
             with self._database.autocommit() as tx:
                 return asset_reading.get_run(tx, run_id)
 
         def declare(function: Callable[[Context, Run], R]) -> Handler[[Run], R]:
-            registration, aliases = handlers.describe(self._runtime, function, **options)
+            registration, aliases = handlers.describe(self._runtime, function, "run", **options)
             consumer = Consumer(
                 registration.name,
                 condition,
@@ -176,9 +183,11 @@ class App:
 
         Of the ticks missed while no worker ran, only the latest runs; with `catchup`, all do.
         """
+        if not isinstance(cron, str):
+            raise DefinitionError('give the schedule, as in @app.periodic("0 * * * *")')
 
         def declare(function: Callable[[Context, datetime], R]) -> Handler[[datetime], R]:
-            registration, aliases = handlers.describe(self._runtime, function, **options)
+            registration, aliases = handlers.describe(self._runtime, function, "tick", **options)
             periodic = Periodic(
                 registration.name,
                 cron,

@@ -41,6 +41,7 @@ class Call(Generic[P]):
 
     def plan(self, *args: P.args, **kwargs: P.kwargs) -> Plan:
         """Make a plan for `app.schedule_many`."""
+        self._handler._check_call(len(args), tuple(kwargs))
         return make_plan(self._handler._runtime, self._handler, args, kwargs, self._options)
 
     def schedule(self, *args: P.args, **kwargs: P.kwargs) -> Goal:
@@ -61,6 +62,18 @@ class Handler(Call[P], Generic[P, R]):
         functools.update_wrapper(self, function, updated=())
         super().__init__(self, None, {})
         self._runtime, self._registration, self._function = runtime, registration, function
+        self._fitting: set[tuple[int, tuple[str, ...]]] = set()
+
+    def _check_call(self, positional: int, names: tuple[str, ...]) -> None:
+        if (positional, names) in self._fitting:
+            return
+        if reason := _misfit(self._function, 1 + positional, names, complete=True):
+            is_option = any(name in _OPTIONS and repr(name) in reason for name in names)
+            advice = "; options go in .using(...)" if is_option else ""
+            raise InvalidInputError(
+                f"these arguments do not fit {self.name}, after its Context: {reason}{advice}"
+            )
+        self._fitting.add((positional, names))
 
     @property
     def name(self) -> str:
@@ -79,25 +92,55 @@ class Handler(Call[P], Generic[P, R]):
 
 
 HandlerLike = Handler[..., Any] | str
+_OPTIONS = {*ScheduleOptions.__annotations__, "connection"}
+
+
+def _misfit(
+    function: Callable[..., Any], positional: int, names: Iterable[str], *, complete: bool
+) -> str | None:
+    """Why the function cannot be called so, if that can be told."""
+    try:
+        signature = inspect.signature(function, follow_wrapped=False)
+    except (TypeError, ValueError):
+        return None
+    try:
+        bind = signature.bind if complete else signature.bind_partial
+        bind(*[None] * positional, **dict.fromkeys(names))
+    except TypeError as error:
+        return str(error)
+    return None
 
 
 def describe(
     runtime: Runtime,
     function: Callable[..., Any],
+    second: str | None = None,
+    /,
     *,
     name: str | None = None,
     queue: str | None = None,
     retry: Retry | None = None,
     timeout: timedelta | None = None,
     aliases: Iterable[str] = (),
+    **unknown: object,
 ) -> tuple[Registration, list[str]]:
-    """Check a declaration, and return it with its aliases."""
+    """Check a declaration, and return it with its aliases. `second` is what follows `goal`."""
+    if unknown:
+        known = ", ".join(HandlerOptions.__annotations__)
+        raise TypeError(f"unknown option {next(iter(unknown))!r}; a handler's are {known}")
     if isinstance(function, Handler):
         function = function._function
     if not callable(function):
         raise DefinitionError(
             f"a handler is a function, not {brief(function)}; pass name= by keyword"
         )
+    if _misfit(function, 2 if second else 1, (), complete=bool(second)):
+        takes = f"(goal, {second})" if second else "its Context, `goal`, as the first argument"
+        raise DefinitionError(
+            f"{_default_name(function) if name is None else name} must take {takes}"
+        )
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise DefinitionError("a handler cannot be a generator: return RetryMeLater(...) to yield")
     retry = runtime.settings.retry if retry is None else retry
     timeout = runtime.settings.timeout if timeout is None else timeout
     check_attempt_options(retry, timeout)

@@ -109,6 +109,13 @@ def outcome(runtime: Runtime, goal_id: str) -> Goal | None:
 def wait(runtime: Runtime, goal_id: str, timeout: timedelta | None) -> Goal:
     give_up_at = time.monotonic() + (float("inf") if timeout is None else timeout.total_seconds())
     pause = FIRST_POLL
+    if (unit := runtime.unit()) is not None and unit.wrote:
+        with runtime.database.autocommit() as tx:
+            if not reading.get_many(tx, [goal_id]):
+                raise TransactionError(
+                    "cannot wait for a goal that has not been committed; in a handler, return "
+                    "RetryMeLater(precondition_goals=[...])"
+                )
     while (goal := outcome(runtime, goal_id)) is None:
         left = give_up_at - time.monotonic()
         if left <= 0:

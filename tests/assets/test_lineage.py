@@ -144,3 +144,10 @@ def test_a_wait_is_kept_while_it_is_wanted_and_then_purged(app, db, noop):
     advance(app, WEEK)
     settle(app)
     assert [db.count(f"clearway_{t}") for t in ("goals", "dependencies", "producers")] == [0, 0, 0]
+
+
+def test_why_points_out_a_key_that_the_consumer_spells_otherwise(app):
+    declare_levels(app)
+    waiter = app.schedule("report", precondition_assets=[daily.partition("2026-5-2")])
+    settle(app)
+    assert "days spells that key 2026-05-02" in str(app.why(waiter))

@@ -75,6 +75,8 @@ def test_revoking_an_attempt_frees_the_rows_that_it_holds(make_app, db, revocati
             other = neighbour.claim()
             other.run()
             update = "UPDATE effects SET name = 'after' WHERE name = 'before'"
+            if db.kind == "mysql":
+                update += " LIMIT 1"  # Or it would scan on, and wait for the bystander's row too.
             waiter = thread.submit(run, db.connect(autocommit=True), update)
             try:
                 db.wait_until_blocked()

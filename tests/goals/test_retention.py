@@ -68,3 +68,13 @@ def test_nothing_is_left_of_a_purged_goal_and_its_key_is_free(app, db, noop, mon
     for table in ("goals", "dependencies", "attempts", "idempotency_keys"):
         assert db.count(f"clearway_{table}") == 0
     assert wide.using(idempotency_key="key").schedule().id != first.id
+
+
+def test_settling_rests_when_retention_is_zero_and_a_goal_is_still_needed(make_app):
+    app = make_app(retention=timedelta(0))
+    needed, spare = app.schedule(None), app.schedule(None)
+    app.schedule("job", precondition_goals=[needed, app.schedule(None)])
+    for goal in (needed, spare):
+        app.achieve(goal)
+    settle(app)
+    assert [goal.id for goal in app.goals(state="achieved")] == [needed.id]

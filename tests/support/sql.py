@@ -1,6 +1,7 @@
 """The database as an application and a DBA see it, through the bare drivers."""
 
 import sqlite3
+import time
 from collections import Counter
 from contextlib import closing, contextmanager, suppress
 
@@ -85,7 +86,13 @@ class UserDatabase:
                 "pg_stat_activity",
                 "datname = current_database() AND cardinality(pg_blocking_pids(pid)) > 0",
             )
-        raise NotImplementedError(f"{self.kind} has no view of its locks")
+        # InnoDB refreshes this view only once nobody has read it for 0.1 s.
+        time.sleep(0.11)
+        return self.count(
+            "information_schema.innodb_trx JOIN information_schema.processlist "
+            "ON id = trx_mysql_thread_id",
+            "db = database() AND trx_state = 'LOCK WAIT'",
+        )
 
     def wait_until_blocked(self, sessions=1):
         eventually(lambda: self.blocked() >= sessions)

@@ -179,3 +179,24 @@ def test_an_async_handler_runs_in_tests_too(app):
     goal = app.handler(handler).schedule()
     run_until_idle(app)
     assert (app.get(goal).result, len(app.goals())) == (True, 2)
+
+
+@pytest.mark.databases("sqlite")
+def test_a_coroutine_does_not_freeze_the_loop_for_the_write_lock_of_another(app, db):
+    @app.handler
+    async def handler(goal):
+        write(goal.connection, goal.id)
+        await asyncio.sleep(0)
+
+    async def run_together(attempts):
+        await asyncio.gather(*(attempt.run_async() for attempt in attempts))
+
+    goals = [handler.schedule(), handler.schedule()]
+    with inline_worker(app._runtime) as worker:
+        attempts = [worker.claim(), worker.claim()]
+        asyncio.run(run_together(attempts))
+        for attempt in attempts:
+            worker.finish(attempt)
+    run_until_idle(app)
+    assert [a.outcome for a in app.progress(goals[1])] == ["interrupted", "achieved"]
+    assert db.effects() == {str(goal.id): 1 for goal in goals}

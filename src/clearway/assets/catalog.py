@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from clearway.assets.consumers import Consumer
 from clearway.db.database import Database
 from clearway.db.schema import consumers, mutexes, subscriptions
-from clearway.db.sql import Row, Select, Statement, among, any_row, by_id, locking
+from clearway.db.sql import Row, Select, Statement, among, any_row, by_id, first_value, locking
 from clearway.db.transaction import Transaction
 from clearway.errors import InvalidInputError
 from clearway.goals.leases import live_workers
@@ -102,8 +102,8 @@ def subscribers(
 
 def subscriptions_behind(table: sa.Table, epoch: sa.ColumnElement[Any]) -> Select:
     """Subscriptions that have not been offered every row of `table`."""
-    behind = sa.select(table.c.id).where(table.c.asset == _s.asset, table.c.epoch < epoch)
-    return sa.select(_s.id).where(any_row(behind.order_by(table.c.epoch))).order_by(_s.id)
+    oldest = sa.select(table.c.epoch).where(table.c.asset == _s.asset).order_by(table.c.epoch)
+    return sa.select(_s.id).where(first_value(oldest) < epoch).order_by(_s.id)
 
 
 @Statement

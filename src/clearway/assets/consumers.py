@@ -57,11 +57,6 @@ class Consumer:
         on_late: OnLate | str = OnLate.RERUN,
         since: datetime | None = None,
     ) -> None:
-        if not isinstance(condition, Condition):
-            raise DefinitionError(
-                "a consumer's condition is an Asset, or assets joined by & and |, "
-                f"not {type(condition).__name__}"
-            )
         self.name, self.condition, self.queue = name, condition, queue
         self.mappers = _mappers(sorted(_assets(condition)), mapper)
         self._refuse_mismatch(condition)

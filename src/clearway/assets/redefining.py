@@ -12,7 +12,7 @@ from clearway.assets.emitting import delivery
 from clearway.assets.pending import Pending, links_of_runs
 from clearway.db.schema import consumers, deliveries, events, links, slots, subscriptions
 from clearway.db.settling import BATCH, Due
-from clearway.db.sql import Select, Statement, any_row, param
+from clearway.db.sql import Select, Statement, any_row, first_value, param
 from clearway.db.transaction import Transaction
 from clearway.values import pack
 
@@ -25,9 +25,15 @@ def _outdated(consumer: sa.ColumnElement[Any], version: sa.ColumnElement[Any]) -
     return query.order_by(other.c.version).correlate_except(other)
 
 
+def _has_outdated() -> sa.ColumnElement[bool]:
+    other = slots.alias("outdated")
+    oldest = sa.select(other.c.version).where(other.c.consumer == _c.id).order_by(other.c.version)
+    return first_value(oldest.correlate_except(other)) < _c.version
+
+
 @Due
 def changed_consumers() -> Select:
-    behind = any_row(_outdated(_c.id, _c.version))
+    behind = _has_outdated()
     return sa.select(_c.id).where(is_mine(), behind).order_by(_c.id)
 
 
@@ -66,7 +72,7 @@ def is_behind(name: sa.ColumnElement[Any], until: sa.ColumnElement[Any]) -> sa.C
         .correlate_except(events)
     )
     lagging = sa.select(s.id).where(s.consumer == name, any_row(unoffered))
-    changed = sa.select(_c.id).where(_c.id == name, any_row(_outdated(_c.id, _c.version)))
+    changed = sa.select(_c.id).where(_c.id == name, _has_outdated())
     owed = sa.select(_d.id).where(_d.consumer == name, _d.created_at <= until)
     return sa.or_(
         any_row(changed.correlate_except(consumers)),

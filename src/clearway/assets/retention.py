@@ -14,35 +14,24 @@ from clearway.db.schema import (
     deliveries,
     events,
     links,
-    now,
     producers,
     rejections,
     runs,
     slots,
     subscriptions,
 )
-from clearway.db.settling import After, Due
+from clearway.db.settling import After
 from clearway.db.sql import Select, Statement, among, any_row, by_id, locking
 from clearway.db.transaction import Transaction
 from clearway.goals.retention import past_retention, release_keys, unachieved
-from clearway.values import SECOND, new_id
+from clearway.values import new_id
 
-ASK_AGAIN_AFTER = 60 * SECOND
-"""The least time between two looks at a row, or a short retention would keep it due for ever."""
 _e, _l, _s = events.c, links.c, slots.c
 
 
-def _due(table: sa.Table, *unseen: sa.ColumnElement[bool]) -> Due:
-    """`unseen` tells the rows whose time has never been started again."""
-    query = past_retention(table).build
-    return Due(
-        lambda: query().where(sa.or_(table.c.retained_at <= now() - ASK_AGAIN_AFTER, *unseen))
-    )
-
-
-old_events = _due(events, _e.retained_at == _e.created_at)
-old_runs = _due(runs, runs.c.retained_at == runs.c.fired_at)
-old_producers = _due(producers)
+old_events = past_retention(events, _e.retained_at == _e.created_at)
+old_runs = past_retention(runs, runs.c.retained_at == runs.c.fired_at)
+old_producers = past_retention(producers)
 
 
 def _is_active(consumer: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:

@@ -17,7 +17,7 @@ from clearway.assets.pending import as_input, links_of_runs, stored_inputs
 from clearway.db.schema import slots
 from clearway.db.sql import Statement, by_id
 from clearway.db.transaction import Transaction
-from clearway.errors import UnmappableKeyError
+from clearway.errors import InvalidInputError, UnmappableKeyError
 from clearway.goals.model import Goal, GoalState
 
 NAMED = 8
@@ -50,6 +50,8 @@ def _explain(tx: Transaction, known: catalog.Catalog, asset: str, key: str, dept
         return f"{name}, which comes from the consumer {_listed(makers)}"
 
     arrived = _arrived(tx, consumer, key)
+    if not arrived and (spelling := _spelling(consumer, key)) != key:
+        return f"{name}, which never comes: {consumer.name} spells that key {spelling}"
     missing = _as_emitted(tx, known, consumer, consumer.judge(key, arrived).missing)
     if not missing:
         return f"{name}, for which {consumer.name} has all that it needs"
@@ -84,6 +86,14 @@ def _as_emitted(
         makers = [known[name] for name in _makers(tx, asset) if name in known]
         respelled[asset] = [spelled(asset, key, makers) for key in keys]
     return respelled
+
+
+def _spelling(consumer: Consumer, key: str) -> str:
+    """The key that the consumer makes for the period that `key` names."""
+    for mapper in consumer.mappers.values() if len(consumer.mappers) == 1 else ():
+        with suppress(InvalidInputError):
+            return (engine.keys_between(mapper, key, key, 1) or [key])[0]
+    return key
 
 
 def _makers(tx: Transaction, asset: str) -> list[str]:

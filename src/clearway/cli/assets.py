@@ -41,5 +41,7 @@ def runs(
         goal = goals.get(run.goal_id.hex) if run.goal_id else None
         state = goal.state if goal else "achieved" if run.goal_id else "pending"
         lacks = summarise(run.missing) if run.missing else ""
+        if run.goal_id is None and run.consumer not in app._runtime.consumers:
+            lacks = "(pass --app to see)"
         rows.append((run.consumer, run.partition_key, state, len(run.events), lacks, run.goal_id))
     print_table(["Consumer", "Key", "State", "Events", "Lacks", "Goal"], rows)

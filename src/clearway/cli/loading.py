@@ -42,7 +42,7 @@ def load_app(context: typer.Context, *, required: bool = False) -> App:
             raise ConfigurationError(f"{module_name} has no attribute {brief(name)}")
         found = getattr(found, name)
     if not isinstance(found, App):
-        raise ConfigurationError(f"{target} is a {type(found).__name__}, not a clearway.App")
+        raise ConfigurationError(f"{target} is of type {type(found).__name__}, not a clearway.App")
     return found
 
 

@@ -13,7 +13,7 @@ import typer
 from clearway.values import printable
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Limit = Annotated[int, typer.Option(min=0, help="The most to list; 0 for all.")]
+Limit = Annotated[int, typer.Option(min=0, metavar="N", help="The most to list; 0 for all.")]
 
 
 def print_json(value: object) -> None:

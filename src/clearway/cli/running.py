@@ -33,7 +33,7 @@ def migrate(
 @commands.command()
 def worker(
     context: typer.Context,
-    processes: Annotated[int, typer.Option(min=1, help="Worker processes.")] = 1,
+    processes: Annotated[int, typer.Option(min=1, metavar="N", help="Worker processes.")] = 1,
     threads: Annotated[
         list[str] | None,
         typer.Option(
@@ -43,16 +43,18 @@ def worker(
         ),
     ] = None,
     queue: Annotated[
-        list[str] | None, typer.Option(help="Serve only this queue; may be repeated.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Serve only this queue; may be repeated."),
     ] = None,
     async_tasks: Annotated[
-        int, typer.Option(min=1, help="Async handlers at once in each process.")
+        int, typer.Option(min=1, metavar="N", help="Async handlers at once in each process.")
     ] = 500,
     once: Annotated[
         bool, typer.Option("--once", help="Exit when nothing is ready, running or unsettled.")
     ] = False,
     max_progress_count: Annotated[
-        int | None, typer.Option(min=1, help="Replace a process after this many attempts.")
+        int | None,
+        typer.Option(min=1, metavar="N", help="Replace a process after this many attempts."),
     ] = None,
     memory_limit: Annotated[
         int | None, typer.Option(min=1, metavar="MIB", help="Replace a process that uses more.")

@@ -94,7 +94,9 @@ class Database:
     def check_schema(self) -> None:
         if not self._schema_checked:
             with self.explaining(), self._returning(self._checkout(False)) as connection:
-                migrations.check_version(migrations.stored_version(self.dialect, connection))
+                migrations.check_version(
+                    migrations.stored_version(self.dialect, connection), str(self)
+                )
             self._schema_checked = True
 
     @contextmanager
@@ -132,14 +134,14 @@ class Database:
     def autocommit(self) -> Iterator[Transaction]:
         """A connection on which each statement stands alone. Reading blocks nobody."""
         with self.explaining(), self._returning(self.checkout()) as connection:
-            yield Transaction(self.dialect, connection)
+            yield Transaction(self.dialect, connection, own=True)
 
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
         """A short transaction of the engine's own, at READ COMMITTED."""
         with self.explaining(), self._returning(self.checkout()) as connection:
             self.dialect.begin(connection)
-            yield Transaction(self.dialect, connection)
+            yield Transaction(self.dialect, connection, own=True)
             connection.commit()
 
     @contextmanager
@@ -154,7 +156,7 @@ class Database:
             )
         self.check_schema()
         with self.dialect.join(connection):
-            yield Transaction(self.dialect, connection)
+            yield Transaction(self.dialect, connection, own=False)
 
 
 def driver_connection(given: Any) -> Connection:

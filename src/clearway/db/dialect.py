@@ -43,6 +43,8 @@ class Dialect(ABC):
 
     name: ClassVar[str]
     single_writer: ClassVar[bool] = False
+    locks_what_it_scans: ClassVar[bool] = False
+    """Whether a statement that waits for its locks must name one row at a time."""
 
     def __init__(self, url: sa.URL, patience: float) -> None:
         self.url, self.patience = url, patience
@@ -91,7 +93,7 @@ class Dialect(ABC):
 
     @abstractmethod
     def connect(self, *, hosting: bool) -> Connection:
-        """Open a connection in autocommit mode: for the engine, or for `hosting` users' code."""
+        """Open a connection: for the engine, in autocommit mode, or for `hosting` users' code."""
 
     @abstractmethod
     def cursor(self, connection: Connection) -> Any:
@@ -192,13 +194,13 @@ def refuse_commit() -> TransactionError:
     return TransactionError(OWN_COMMIT)
 
 
-def import_driver(module: str, extra: str) -> ModuleType:
+def import_driver(module: str, package: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
         raise ConfigurationError(
-            f'{module} is not installed; run: pip install "clearway[{extra}]"'
+            f"{module.partition('.')[0]} is not installed; run: pip install {package}"
         ) from error
 
 

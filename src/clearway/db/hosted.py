@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -30,9 +31,15 @@ class HostedTransaction:
         self._connection: Connection = None
         self._session: Session | None = None
         self._closed = False
+        # A coroutine may be cancelled while a thread is still opening the transaction for it.
+        self._lock = threading.RLock()
 
     def connection(self, *, writing: bool = False) -> Connection:
         """The driver's connection. With `writing`, the transaction has begun on every database."""
+        with self._lock:
+            return self._open(writing)
+
+    def _open(self, writing: bool) -> Connection:
         if self._closed:
             raise TransactionError("the transaction has ended")
         dialect = self.database.dialect
@@ -66,7 +73,7 @@ class HostedTransaction:
 
     def statements(self) -> Transaction:
         """Run the engine's statements in this transaction."""
-        return Transaction(self.database.dialect, self.connection(writing=True))
+        return Transaction(self.database.dialect, self.connection(writing=True), own=False)
 
     @property
     def lost(self) -> bool:
@@ -95,9 +102,10 @@ class HostedTransaction:
 
     def close(self) -> None:
         """Roll back unless committed, and give the connection back."""
-        self._closed = True
-        pooled, self._pooled = self._pooled, None
-        connection, self._connection = self._connection, None
+        with self._lock:
+            self._closed = True
+            pooled, self._pooled = self._pooled, None
+            connection, self._connection = self._connection, None
         if pooled is None:
             return
         try:

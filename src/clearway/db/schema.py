@@ -10,11 +10,14 @@ from __future__ import annotations
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.dialects import mysql
 
 from clearway.db.sql import Document, Id, Micros, Name, clock
 
 metadata = sa.MetaData()
-Word = sa.String(32)
+Word = sa.String(32).with_variant(
+    mysql.VARCHAR(32, charset="ascii", collation="ascii_bin"), "mysql"
+)
 """One of the engine's own words, such as a state."""
 
 
@@ -28,13 +31,18 @@ def _column(name: str, type_: Any, default: int | bool | str | None = None) -> s
 
 def _table(name: str, *columns: sa.Column[Any], key: Any = Id) -> sa.Table:
     identity: sa.Column[Any] = sa.Column("id", key, primary_key=True, autoincrement=False)
-    return sa.Table(f"clearway_{name}", metadata, identity, *columns)
+    return sa.Table(f"clearway_{name}", metadata, identity, *columns, mysql_engine="InnoDB")
 
 
 def _index(table: sa.Table, name: str, *columns: str, where: str | None = None) -> None:
+    """MySQL has no partial indexes. There, a column that `where` fixes leads the index instead."""
+    name, keys = f"{table.name}_{name}", [table.c[column] for column in columns]
     partial = None if where is None else sa.text(where)
-    keys = [table.c[column] for column in columns]
-    sa.Index(f"{table.name}_{name}", *keys, postgresql_where=partial, sqlite_where=partial)
+    index = sa.Index(name, *keys, postgresql_where=partial, sqlite_where=partial)
+    fixed, equals, _ = (where or "").partition(" = ")
+    if equals:
+        index.ddl_if(dialect=("postgresql", "sqlite"))  # type: ignore[arg-type]
+        sa.Index(name, table.c[fixed], *keys).ddl_if(dialect="mysql")
 
 
 def _index_present(table: sa.Table, name: str, column: str) -> None:

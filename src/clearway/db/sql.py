@@ -12,8 +12,11 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 import sqlalchemy as sa
+from sqlalchemy.dialects import mysql
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
+
+from clearway.values import MAX_NAME_LENGTH
 
 if TYPE_CHECKING:
     from clearway.db.dialect import Dialect
@@ -28,7 +31,7 @@ Converter = Callable[[Any], Any]
 class Id(sa.TypeDecorator[str]):
     """A UUID, which Python sees as 32 hex digits."""
 
-    impl = sa.Uuid
+    impl = sa.Uuid().with_variant(mysql.CHAR(32, charset="ascii", collation="ascii_bin"), "mysql")
     cache_ok = True
 
     def column_expression(self, column: sa.ColumnElement[str]) -> sa.ColumnElement[str]:
@@ -38,14 +41,16 @@ class Id(sa.TypeDecorator[str]):
 class Name(sa.TypeDecorator[str]):
     """A user's name or key, compared exactly."""
 
-    impl = sa.Text
+    impl = sa.Text().with_variant(mysql.VARBINARY(4 * MAX_NAME_LENGTH), "mysql")
     cache_ok = True
 
 
 class Document(sa.TypeDecorator[str]):
     """JSON or free text, never compared."""
 
-    impl = sa.Text
+    impl = sa.Text().with_variant(
+        mysql.LONGTEXT(charset="utf8mb4", collation="utf8mb4_bin"), "mysql"
+    )
     cache_ok = True
 
 
@@ -87,6 +92,7 @@ class _Param(_Element):
         self.type = type_
 
     def spell(self, dialect: Dialect, compiler: SQLCompiler, compiled: Compiled) -> str:
+        compiled.names.add(self.param)
         return dialect.placeholder(self.param, self.type, compiled)
 
 
@@ -104,6 +110,7 @@ class _Among(_Element):
 
     def spell(self, dialect: Dialect, compiler: SQLCompiler, compiled: Compiled) -> str:
         column = compiler.process(self.column, literal_binds=True)
+        compiled.names.add(self.param)
         return dialect.among(column, self.param, self.column.type, compiled)
 
 
@@ -142,6 +149,15 @@ def any_row(query: Select) -> sa.ColumnElement[bool]:
     return first.scalar_subquery().is_not(None)
 
 
+def first_value(query: Select) -> sa.ColumnElement[Any]:
+    """The first value of an ordered query, or NULL.
+
+    Comparing that is one index probe everywhere. MySQL would not use a bound that comes from the
+    outer row to narrow a scan.
+    """
+    return query.limit(1).scalar_subquery()
+
+
 def by_id(table: sa.Table, *columns: Any) -> Select:
     """Select the rows whose ids are in the parameter `ids`: the id, then the columns."""
     return (
@@ -161,7 +177,7 @@ def locking(table: sa.Table, *columns: Any, lock: Lock = "update", wait: bool = 
     query = by_id(table, *columns).with_for_update(
         read=lock == "share", key_share=lock == "update", skip_locked=not wait
     )
-    return query.order_by(table.c.id) if wait else query
+    return query.order_by(table.c.id).execution_options(waits=True) if wait else query
 
 
 @dataclass
@@ -169,13 +185,16 @@ class Compiled:
     """A statement's text for one database, and how its values are converted."""
 
     text: str = ""
+    waits: bool = False
+    """Whether it waits for the locks on its `ids`."""
+    names: set[str] = field(default_factory=set)
     converters: dict[str, Converter] = field(default_factory=dict)
     generators: dict[str, Callable[[], Any]] = field(default_factory=dict)
     make_row: Callable[[Any], Row] | None = None
 
     def bind(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """Prepare the values for the driver."""
-        bound = dict(params)
+        bound = {name: params[name] for name in self.names}
         for name, convert in self.converters.items():
             bound[name] = convert(params[name])
         for name, generate in self.generators.items():
@@ -206,6 +225,7 @@ class Statement:
         speller = dialect.sqlalchemy_dialect()
         speller.clearway = (dialect, compiled)  # type: ignore[attr-defined]
         compiled.text = str(query.compile(dialect=speller, compile_kwargs={"literal_binds": True}))
+        compiled.waits = isinstance(query, sa.Select) and "waits" in query.get_execution_options()
         columns = getattr(query, "exported_columns", None)
         if columns:
             row: Any = namedtuple("Row", columns.keys(), rename=True)  # type: ignore[misc]

@@ -28,7 +28,7 @@ from clearway.db.migrations import check_version
 from clearway.db.sql import Compiled, Statement
 from clearway.db.sqlite_connection import HostingConnection
 from clearway.db.transaction import Transaction
-from clearway.errors import ConfigurationError
+from clearway.errors import ConfigurationError, InvalidInputError
 from clearway.values import derived_id, pack
 
 POLL_SECONDS = 0.02
@@ -86,7 +86,7 @@ class SQLite(Dialect):
 
     def connect(self, *, hosting: bool, create: bool = False) -> Connection:
         if not create and not self.path.exists():
-            check_version(0)
+            check_version(0, str(self.url))
         connection = sqlite3.connect(
             self.path,
             timeout=self.patience,
@@ -95,7 +95,8 @@ class SQLite(Dialect):
             cached_statements=512,
             factory=HostingConnection if hosting else sqlite3.Connection,
         )
-        if hosting:
+        if isinstance(connection, HostingConnection):
+            connection.file = str(self.path)
             connection.execute("PRAGMA foreign_keys = ON")
         return connection
 
@@ -146,6 +147,9 @@ class SQLite(Dialect):
 
     @contextmanager
     def join(self, connection: Connection) -> Iterator[None]:
+        file = self.cursor(connection).execute("PRAGMA database_list").fetchall()[0][2]
+        if file != self.url.database and not (file and self.path.samefile(file)):
+            raise InvalidInputError(f"connection= is to {file or 'memory'}, and not to {self.path}")
         autocommit = getattr(connection, "autocommit", None) is True
         ours = not connection.in_transaction and (autocommit or connection.isolation_level is None)
         if connection.in_transaction:

@@ -9,11 +9,15 @@ from __future__ import annotations
 
 import re
 import sqlite3
+import threading
+import time
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any, Literal, Self
 
 from clearway.db.dialect import refuse_commit
+from clearway.errors import DatabaseUnavailableError
 
 _START = r"(?:\s|--[^\n]*|/\*.*?\*/)*+"
 _READS = re.compile(
@@ -21,6 +25,11 @@ _READS = re.compile(
     re.I | re.S,
 )
 _ENDS = re.compile(_START + r"(?:COMMIT|END|BEGIN|ROLLBACK(?!.*\bTO\b))\b", re.I | re.S)
+
+RETURNING_SECONDS = 0.2
+"""How long a handler that has returned may take to hand its transaction over for the commit."""
+_writers: dict[str, weakref.ref[HostingConnection]] = {}
+"""The connection that last took each file's write lock."""
 
 
 class HostingCursor(sqlite3.Cursor):
@@ -60,6 +69,8 @@ class HostingConnection(sqlite3.Connection):
     """Set for as long as users' code has the connection."""
     begun = False
     aborted = False
+    file = ""
+    _thread = 0
 
     def before(self, sql: str) -> None:
         if self.on_begin is None:
@@ -74,9 +85,25 @@ class HostingConnection(sqlite3.Connection):
     def begin(self) -> None:
         assert self.on_begin is not None
         if not self.in_transaction:
+            self._refuse_to_freeze()
             super().execute("BEGIN IMMEDIATE")
-        self.begun = True
+        self.begun, self._thread = True, threading.get_ident()
+        _writers[self.file] = weakref.ref(self)
         self.on_begin()
+
+    def _refuse_to_freeze(self) -> None:
+        """A coroutine that has written cannot go on to its commit while this thread waits."""
+        other = _writers[self.file]() if self.file in _writers else None
+        if other is None or other._thread != threading.get_ident():
+            return
+        give_up_at = time.monotonic() + RETURNING_SECONDS
+        while other.begun and other.on_begin is not None:
+            if time.monotonic() > give_up_at:
+                raise DatabaseUnavailableError(
+                    "another coroutine has written and is still running, and SQLite has one "
+                    "writer: write after the last await, or in asyncio.to_thread"
+                )
+            time.sleep(0.001)
 
     def cursor(self, factory: Any = HostingCursor) -> Any:
         return super().cursor(factory)

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from clearway.db import schema
 from clearway.db.dialect import Connection, Dialect, Values, update_alike
 from clearway.db.migrations import check_version
-from clearway.db.sql import Row, Statement, clock, locking
+from clearway.db.sql import Compiled, Row, Statement, clock, locking
 
 
 @Statement
@@ -29,10 +29,13 @@ def _lock_ids(table: sa.Table) -> Statement:
 
 
 class Transaction:
-    """The engine's view of a connection. It neither begins nor commits."""
+    """The engine's view of a connection. It neither begins nor commits.
 
-    def __init__(self, dialect: Dialect, connection: Connection) -> None:
-        self.dialect, self.connection = dialect, connection
+    Only the engine's `own` connections have the settings that make it safe to keep a plan.
+    """
+
+    def __init__(self, dialect: Dialect, connection: Connection, *, own: bool) -> None:
+        self.dialect, self.connection, self.own = dialect, connection, own
         self.cursor = dialect.cursor(connection)
         self.changed = False
         """Whether `insert`, `update` or `delete` has written anything."""
@@ -49,13 +52,17 @@ class Transaction:
         return self._now
 
     def rows(self, statement: Statement, /, **params: Any) -> list[Row]:
-        compiled = statement.compile(self.dialect)
+        compiled = self._execute(statement, params)
         assert compiled.make_row is not None
-        if statement.keeps_plan:
+        return list(map(compiled.make_row, self.cursor.fetchall()))
+
+    def _execute(self, statement: Statement, params: Values) -> Compiled:
+        compiled = statement.compile(self.dialect)
+        if statement.keeps_plan and (self.own or statement is _read_clock):
             self.cursor.execute(compiled.text, compiled.bind(params))
         else:
             self.dialect.execute_replanned(self.cursor, compiled.text, compiled.bind(params))
-        return list(map(compiled.make_row, self.cursor.fetchall()))
+        return compiled
 
     def column(self, statement: Statement, /, **params: Any) -> list[Any]:
         """The first value of each row."""
@@ -68,6 +75,8 @@ class Transaction:
     def among(self, statement: Statement, ids: Iterable[str], /, **params: Any) -> list[Row]:
         """Run a statement that takes `ids`, unless there are none."""
         ids = list(ids)
+        if self.dialect.locks_what_it_scans and statement.compile(self.dialect).waits:
+            return [row for id_ in sorted(ids) for row in self.rows(statement, ids=[id_], **params)]
         return self.rows(statement, ids=ids, **params) if ids else []
 
     def lock(self, table: sa.Table, ids: Iterable[str]) -> list[str]:
@@ -76,11 +85,13 @@ class Transaction:
 
     def run(self, statement: Statement, /, **params: Any) -> int:
         """Return the number of rows that matched."""
-        compiled = statement.compile(self.dialect)
-        self.cursor.execute(compiled.text, compiled.bind(params))
+        self._execute(statement, params)
         return int(self.cursor.rowcount)
 
     def run_many(self, statement: Statement, rows: Sequence[Values]) -> None:
+        if len(rows) == 1:
+            self._execute(statement, rows[0])
+            return
         compiled = statement.compile(self.dialect)
         self.cursor.executemany(compiled.text, [compiled.bind(row) for row in rows])
 

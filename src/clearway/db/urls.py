@@ -10,7 +10,13 @@ from clearway.db.dialect import Dialect, import_driver
 from clearway.errors import ConfigurationError
 from clearway.values import brief
 
-_BACKENDS = {"sqlite": "sqlite", "postgresql": "postgresql", "postgres": "postgresql"}
+_BACKENDS = {
+    "sqlite": "sqlite",
+    "postgresql": "postgresql",
+    "postgres": "postgresql",
+    "mysql": "mysql",
+    "mariadb": "mysql",
+}
 _EXAMPLES = "sqlite:///clearway.db or postgresql://user:password@host/database"
 
 
@@ -42,6 +48,6 @@ def backend(url: sa.URL) -> str:
 def dialect_for(url: sa.URL, patience: float) -> Dialect:
     name = backend(url)
     if name == "postgresql":
-        import_driver("psycopg", "postgres")
+        import_driver("psycopg", '"clearway[postgres]"')
     dialect: Dialect = importlib.import_module(f"clearway.db.{name}").DIALECT(url, patience)
     return dialect

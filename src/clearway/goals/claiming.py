@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -73,13 +73,29 @@ def _queues() -> Select:
         query = sa.select(_g.queue).where(_READY, *conditions).order_by(_g.queue).limit(1)
         return query.scalar_subquery().label("name")
 
-    queues = sa.select(first(_g.queue >= "")).cte("queues", recursive=True, nesting=True)
+    queues = sa.select(first(_g.queue >= sa.literal_column("''"))).cte(
+        "queues", recursive=True, nesting=True
+    )
     following = sa.select(first(_g.queue > queues.c.name)).where(queues.c.name.is_not(None))
     queues = queues.union_all(following)
     return sa.select(queues.c.name).where(queues.c.name.is_not(None))
 
 
-_ready_queues = Statement(_queues)
+@Statement
+def _queue_after() -> sa.ClauseElement:
+    query = sa.select(_g.queue).where(_READY, _g.queue > param("after", _g.queue))
+    return _by_ready_index(query).order_by(_g.queue).limit(1)
+
+
+def _ready_queues(tx: Transaction) -> Iterator[str]:
+    """The same, one statement a hop, which is the only way in which MySQL does hop."""
+    found = [""]
+    while found := tx.column(_queue_after, after=found[0]):
+        yield found[0]
+
+
+def _by_ready_index(query: Select) -> Select:
+    return query.with_hint(goals, "FORCE INDEX (clearway_goals_ready)", "mysql")
 
 
 @cache
@@ -88,8 +104,17 @@ def _candidates(suspects: bool | None) -> Statement:
         _g.queue == param("queue", _g.queue), *_runnable(suspects)
     )
     # Suspects are few and have an index of their own.
-    order = (_g.crashes,) if suspects else (_g.deadline, _g.id)
-    return Statement(lambda: query.order_by(*order).limit(param("limit")))
+    if suspects:
+        return Statement(lambda: _by_suspect_index(query).limit(param("limit")))
+    return Statement(
+        lambda: _by_ready_index(query).order_by(_g.deadline, _g.id).limit(param("limit"))
+    )
+
+
+def _by_suspect_index(query: Select) -> Select:
+    return query.with_hint(goals, "FORCE INDEX (clearway_goals_suspect)", "mysql").order_by(
+        _g.crashes
+    )
 
 
 @Statement
@@ -157,7 +182,7 @@ def claim(
 
 def _pick(tx: Transaction, appetite: Appetite, limit: int, skipped: set[str]) -> list[str]:
     found = []
-    for queue in appetite.queues or tx.column(_ready_queues):
+    for queue in appetite.queues or list(_ready_queues(tx)):
         found += tx.rows(
             _candidates(appetite.suspects),
             queue=queue,
@@ -166,6 +191,10 @@ def _pick(tx: Transaction, appetite: Appetite, limit: int, skipped: set[str]) ->
             limit=limit + len(skipped),
         )
     return [row.id for row in sorted(found) if row.id not in skipped][:limit]
+
+
+def has_ready(tx: Transaction, appetite: Appetite) -> bool:
+    return bool(_pick(tx, appetite, 1, set()))
 
 
 def _served(by_queue: bool) -> list[sa.ColumnElement[bool]]:
@@ -193,7 +222,7 @@ def running_for(by_queue: bool) -> Select:
 
 @cache
 def _suspects(by_queue: bool) -> Statement:
-    query = sa.select(_g.id).where(*_runnable(True), *_served(by_queue)).order_by(_g.crashes)
+    query = _by_suspect_index(sa.select(_g.id).where(*_runnable(True), *_served(by_queue)))
     return Statement(lambda: query.limit(param("limit")))
 
 

@@ -16,7 +16,7 @@ import sqlalchemy as sa
 
 from clearway.db.schema import dependencies, goals
 from clearway.db.settling import BATCH, After, Due
-from clearway.db.sql import Select, Statement, among, any_row, by_id, locking, param
+from clearway.db.sql import Select, Statement, among, by_id, first_value, locking, param
 from clearway.db.transaction import Transaction
 from clearway.goals import cycles
 from clearway.goals.locked import LockedGoal, LockedGoals
@@ -55,12 +55,17 @@ def _untold_preconditions(
 @Statement
 def _untold() -> sa.ClauseElement:
     """For each goal, whether any dependency has yet to hear of its outcome, or its deadline."""
-    mine = _d.dependent_id == goals.c.id
+    oldest = sa.select(_d.version).where(_d.precondition_id == goals.c.id).order_by(_d.version)
+    latest = [
+        sa.select(_d.deadline)
+        .where(_d.dependent_id == goals.c.id, _d.outcome == outcome.value)
+        .order_by(_d.deadline.desc())
+        for outcome in (Outcome.OPEN, Outcome.FAILED)
+    ]
     return by_id(
         goals,
-        any_row(_untold_dependents(_d.precondition_id == goals.c.id, goals.c.version)),
-        any_row(_untold_preconditions(mine, goals.c.deadline, Outcome.OPEN)),
-        any_row(_untold_preconditions(mine, goals.c.deadline, Outcome.FAILED)),
+        (first_value(oldest) < goals.c.version).label("outcome"),
+        *((first_value(q) > goals.c.deadline).label(f"deadline_{n}") for n, q in enumerate(latest)),
     )
 
 

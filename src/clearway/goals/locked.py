@@ -177,7 +177,10 @@ class LockedGoals(dict[str, LockedGoal]):
             goal = self[goal_id]
             if goal.unchecked is not None:
                 self.mark(goal)  # The check for a cycle has been put off until now.
-            state = waiting_state(goal, Standing(*map(bool, flags)), self.tx.now)
+            standing = Standing(*map(bool, flags))
+            if goal.wake == Wake.NEWS and not (standing.achieved or standing.failed):
+                goal.wake = Wake.NONE.value  # The failure that woke it has been undone.
+            state = waiting_state(goal, standing, self.tx.now)
             if state == GoalState.GIVEN_UP:
                 missing = self.tx.rows(missing_preconditions, goal=goal_id)[0].precondition_id
                 self.give_up(

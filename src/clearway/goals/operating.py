@@ -17,7 +17,7 @@ from clearway.db.transaction import Transaction
 from clearway.errors import GoalStateError
 from clearway.goals.locked import LockedGoal, LockedGoals, missing_preconditions
 from clearway.goals.model import AttemptOutcome, GoalState
-from clearway.goals.reading import get, not_found
+from clearway.goals.reading import not_found, progress
 from clearway.goals.rules import FAILED, FINISHED, STOPPED
 from clearway.values import to_micros
 
@@ -60,7 +60,7 @@ class Operation:
         goal = self.goal
         self._refuse("retry", {GoalState.ACHIEVED})
         running = goal.state == GoalState.RUNNING
-        if goal.failures and self._date_is_backoff():
+        if self._date_is_backoff():
             goal.precondition_date = None
         goal.earlier_attempts, goal.failures = goal.attempts - running, 0
         if running:
@@ -95,8 +95,9 @@ class Operation:
         self.tx.notify()
 
     def _date_is_backoff(self) -> bool:
-        """A failure leaves an error, and a yield that has set a date of its own clears it."""
-        return get(self.tx, self.goal.id).error is not None
+        """After any attempt but a yield, a date that lies ahead can only be the engine's own."""
+        history = progress(self.tx, self.goal.id)
+        return bool(history) and history[-1].outcome != AttemptOutcome.YIELDED
 
     def _revoke(self, reason: str) -> None:
         """A running attempt can no longer finish. The goal stays leased until it has ended."""

@@ -100,7 +100,10 @@ class Plan:
         **unknown: object,
     ) -> None:
         if unknown:
-            raise TypeError(f"unknown option {next(iter(unknown))!r}; pass arguments in kwargs=")
+            raise TypeError(
+                f"unknown scheduling option {next(iter(unknown))!r}; the handler's own arguments "
+                "go in args= and kwargs=, or in .schedule(...)"
+            )
         self._date = check_moment(precondition_date, "precondition_date")
         self._deadline = check_moment(deadline, "deadline")
         self._goals = goal_ids(precondition_goals)

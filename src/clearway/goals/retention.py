@@ -12,21 +12,31 @@ from clearway.db.sql import Select, Statement, among, any_row, by_id, locking, p
 from clearway.db.transaction import Transaction
 from clearway.goals.model import GoalState
 from clearway.goals.scheduling import key_id
+from clearway.values import SECOND
 
 DEPENDENCIES_A_BATCH = 2000
+ASK_AGAIN_AFTER = 60 * SECOND
+"""The least time between two looks at a row, or a short retention would keep it due for ever."""
 _g, _d = goals.c, dependencies.c
 
 
-def past_retention(table: sa.Table) -> Due:
-    """Rows whose time is up. One that is still needed starts its time again."""
+def past_retention(table: sa.Table, *unseen: sa.ColumnElement[bool]) -> Due:
+    """Rows whose time is up. One that is still needed starts its time again.
+
+    `unseen` tells the rows for which that has never happened.
+    """
     retained_at = table.c.retained_at
     return Due(
         lambda: (
             sa.select(table.c.id)
             .where(retained_at.is_not(None), retained_at <= now() - param("retention"))
+            .where(sa.or_(retained_at <= now() - ASK_AGAIN_AFTER, *unseen))
             .order_by(retained_at)
         )
     )
+
+
+old_goals = past_retention(goals, _g.retained_at == _g.finished_at)
 
 
 def unachieved(goal_id: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:

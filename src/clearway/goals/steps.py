@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from functools import partial
 
-from clearway.db.schema import goals
 from clearway.db.settling import Step
 from clearway.goals import dependencies, leases, retention, timers
 from clearway.goals.finishing import Limits
@@ -24,5 +23,5 @@ def goal_steps(limits: Limits) -> list[Step]:
             dependencies.marked_dependencies,
             dependencies.settle_marked_dependencies,
         ),
-        Step("purge goals", retention.past_retention(goals), retention.purge, PURGE_BATCH),
+        Step("purge goals", retention.old_goals, retention.purge, PURGE_BATCH),
     ]

@@ -8,12 +8,13 @@ import time
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from types import CoroutineType
 from typing import Any
 
 from clearway.assets import emitting, lineage
 from clearway.assets.model import EventRow
 from clearway.db.transaction import Transaction
-from clearway.errors import DatabaseUnavailableError, GiveUp, TransactionError
+from clearway.errors import DatabaseUnavailableError, GiveUp, InvalidInputError, TransactionError
 from clearway.goals import claiming
 from clearway.goals.claiming import Lease
 from clearway.goals.finishing import Finished, Report, Yield, finish
@@ -145,6 +146,11 @@ class Attempt(Unit):
                 lineage.partitions(value.precondition_assets),
             )
             return report
+        if value is RetryMeLater or value is AllDone:
+            raise InvalidInputError(f"return {value.__name__}(), with its parentheses")
+        if isinstance(value, CoroutineType):
+            value.close()
+            raise InvalidInputError("the handler returned a coroutine: declare it with async def")
         result = value.result if isinstance(value, AllDone) else value
         report = self._report(AttemptOutcome.ACHIEVED)
         report.result = None if result is None else to_json(result, "the handler's result")
@@ -154,8 +160,10 @@ class Attempt(Unit):
         """A deadlock or a lost connection is not the handler's failure."""
         dialect = self.runtime.database.dialect
         self.cut_off = self.hosted is not None and self.hosted.lost
-        unavailable = isinstance(error, DatabaseUnavailableError) or (
-            self.cut_off and dialect.is_unavailable(error)
+        unavailable = (
+            isinstance(error, DatabaseUnavailableError)
+            or dialect.is_busy(error)
+            or (self.cut_off and dialect.is_unavailable(error))
         )
         interrupted = unavailable or dialect.is_deadlock(error)
         report = self._report(AttemptOutcome.INTERRUPTED if interrupted else AttemptOutcome.FAILED)
@@ -215,6 +223,8 @@ class Attempt(Unit):
         """Hundreds of async handlers must not open hundreds of connections."""
         if self.connections is not None and not self.holds_connection:
             await self.connections.acquire()
+            if self.holds_connection:  # Another of the handler's tasks was waiting too.
+                self.connections.release()
             self.holds_connection = True
 
 

@@ -204,7 +204,8 @@ class Supervisor:
         appetite = self.appetite
         with self.database.autocommit() as tx:
             self._suspects = claiming.count_suspects(tx, appetite, MAX_SOLO)
-        if self.options.once:
+            busy_anyway = self.options.once and claiming.has_ready(tx, appetite)
+        if self.options.once and not busy_anyway:
             served = {"handlers": appetite.handlers, "queues": appetite.queues}
             params = self._settler.params | served | {"horizon": appetite.horizon}
             due, busy = self._settler.steps.probe(self.database, params)

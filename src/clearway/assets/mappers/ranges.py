@@ -36,7 +36,7 @@ def between(mapper: PartitionMapper, start: End, end: End, limit: int) -> list[s
             if bound.utcoffset() is None:
                 raise InvalidInputError(f"{bound.isoformat()} is naive; give it a time zone")
         elif reason := flaw(bound):
-            raise InvalidInputError(f"the end {quoted(bound)} of the range {reason}")
+            raise InvalidInputError(f"{quoted(bound)}, one end of the range, {reason}")
     if isinstance(start, datetime) and isinstance(end, datetime) and _utc(end) < _utc(start):
         raise _backwards(start, end)
     keys = _keys(mapper, start, end, limit)

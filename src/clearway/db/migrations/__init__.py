@@ -41,16 +41,16 @@ def stored_version(dialect: Dialect, connection: Connection) -> int:
     return int(rows[0][0]) if rows else 0
 
 
-def check_version(version: int) -> None:
+def check_version(version: int, database: str = "the database") -> None:
     """Refuse a schema that this release cannot work with."""
     if version > VERSION:
         raise SchemaError(
-            f"the database has schema version {version}, newer than this release's {VERSION}; "
+            f"{database} has schema version {version}, newer than this release's {VERSION}; "
             "upgrade clearway"
         )
     if version < VERSION:
         found = f"schema version {version} of {VERSION}" if version else "no Clearway tables"
-        raise SchemaError(f"the database has {found}; run `clearway migrate` or app.migrate()")
+        raise SchemaError(f"{database} has {found}; run `clearway migrate` or app.migrate()")
 
 
 def migrate(dialect: Dialect) -> list[int]:

@@ -1,0 +1,304 @@
+"""MySQL and MariaDB on InnoDB, through PyMySQL or mysqlclient.
+
+InnoDB locks the rows that a statement scans, and not only those that it matches. A caller's
+uncommitted insert would thus block any statement that scans past it. So whatever may wait names
+one primary key, and whatever names many either skips locked rows or is an UPDATE held to the
+primary key, which passes over rows that do not match.
+"""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import cache
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import mysql
+
+from clearway.db.dialect import (
+    Connection,
+    Dialect,
+    Listener,
+    Type,
+    Values,
+    causes,
+    driver_error,
+    import_driver,
+    refuse_commit,
+    row_values,
+)
+from clearway.db.mysql_connection import DEADLOCK, error_code, watched
+from clearway.db.polling import PollingListener
+from clearway.db.sql import Compiled, Name, Row, Statement, param
+from clearway.db.transaction import Transaction
+from clearway.errors import ConfigurationError, TransactionError
+
+NO_SAVEPOINT = 1305
+ROWS_AN_UPDATE, BYTES_AN_UPDATE = 100, 1_000_000
+_SAVEPOINT = "clearway_hosted"
+_CANNOT_KILL = (1094, 1095)
+_NO_PRIVILEGE = (1044, 1142)
+_VIOLATIONS = (1062, 1451)
+_UNAVAILABLE = {
+    *(0, 2002, 2003, 2005, 2006, 2013, 2026, 2055),  # The connection.
+    *(1040, 1044, 1045, 1049, 1698),  # Logging in.
+    *(1053, 1152, 1158, 1159, 1160, 1161, 1317, 1927, 4031),  # The server has ended the session.
+    *(1021, 1114, 1205, 1290, 1836),  # A full disk, a lock timeout, a read-only server.
+}
+
+
+class MySQL(Dialect):
+    name = "mysql"
+    locks_what_it_scans = True
+
+    def __init__(self, url: sa.URL, patience: float) -> None:
+        only_mysqlclient = not importlib.util.find_spec("pymysql") and importlib.util.find_spec(
+            "MySQLdb"
+        )
+        if url.drivername.endswith("+mysqldb") or only_mysqlclient:
+            self._driver, name = import_driver("MySQLdb.connections", "mysqlclient"), "mysqldb"
+        else:
+            self._driver, name = (
+                import_driver("pymysql.connections", '"clearway[mysql]"'),
+                "pymysql",
+            )
+        super().__init__(url.set(drivername=f"mysql+{name}"), patience)
+        if not url.database:
+            raise ConfigurationError("the database URL names no database: mysql://user@host/name")
+        self._is_mariadb = False
+
+    def sqlalchemy_dialect(self) -> sa.Dialect:
+        dialect: Any = mysql.pymysql.dialect(paramstyle="pyformat")
+        # MariaDB has only LOCK IN SHARE MODE, and MySQL has SKIP LOCKED only after FOR SHARE.
+        dialect.use_mysql_for_share = not self._is_mariadb
+        return dialect  # type: ignore[no-any-return]
+
+    def placeholder(self, name: str, type_: Type, compiled: Compiled) -> str:
+        if isinstance(type_, Name):
+            compiled.converters[name] = _encode
+        return f"%({name})s"
+
+    def among(self, column: str, name: str, type_: Type, compiled: Compiled) -> str:
+        convert: Callable[[Any], Any] = _encode if isinstance(type_, Name) else str
+        compiled.converters[name] = lambda values: tuple(map(convert, values)) or (None,)
+        return f"{column} IN %({name})s"
+
+    def clock(self, compiled: Compiled) -> str:
+        return "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))"
+
+    def row_maker(self, make: Callable[[Any], Row], types: list[Type]) -> Callable[[Any], Row]:
+        if not any(isinstance(type_, Name) for type_ in types):
+            return make
+        return lambda row: make([v.decode() if type(v) is bytes else v for v in row])
+
+    def insert_missing(self, tx: Transaction, table: sa.Table, rows: Sequence[Values]) -> None:
+        tx.run_many(_insert_missing(table, tuple(rows[0])), rows)
+
+    def update(self, tx: Transaction, table: sa.Table, rows: Sequence[Values]) -> None:
+        """Many rows in one statement, each picking its values with CASE."""
+        if len(rows) == 1 or isinstance(table.c.id.type, Name):
+            super().update(tx, table, rows)
+            return
+        columns = [name for name in rows[0] if name != "id"]
+        for chunk in _chunks(rows):
+            changes, values = [], []
+            for name in columns:
+                given = [row[name] for row in chunk]
+                if given.count(given[0]) == len(given):
+                    changes.append(f"`{name}` = %s")
+                    values.append(given[0])
+                else:
+                    changes.append(f"`{name}` = CASE id{' WHEN %s THEN %s' * len(chunk)} END")
+                    values += [value for row in chunk for value in (row["id"], row[name])]
+            target = f"{table.name} FORCE INDEX (PRIMARY)"
+            tx.cursor.execute(
+                f"UPDATE {target} SET {', '.join(changes)} WHERE id IN %s",
+                [*values, tuple(row["id"] for row in chunk)],
+            )
+
+    def delete(self, tx: Transaction, table: sa.Table, ids: Sequence[str]) -> None:
+        tx.run_many(_delete_row(table), [{"id": id_} for id_ in ids])
+
+    def connect(self, *, hosting: bool) -> Connection:
+        seconds = math.ceil(self.patience)
+        options: dict[str, Any] = {"connect_timeout": min(seconds, 10)}
+        if not hosting or self.url.get_driver_name() == "pymysql":
+            options |= {"read_timeout": seconds + 1, "write_timeout": seconds + 1}
+        kind: Any = self.url.get_dialect()
+        options |= kind(dbapi=kind.import_dbapi()).create_connect_args(self.url)[1]
+        options |= {"charset": "utf8mb4", "autocommit": not hosting}
+        try:
+            connection = watched(self._driver.Connection)(**options)
+        except TypeError as error:
+            raise ConfigurationError(f"the database URL is wrong: {error}") from None
+        self._is_mariadb = "MariaDB" in connection.get_server_info()
+        self.flavour = "mariadb" if self._is_mariadb else "mysql"
+        connection.query("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+        if not hosting:
+            depth = "max_recursive_iterations" if self._is_mariadb else "cte_max_recursion_depth"
+            # With `wait_timeout`, a process that is stopped in a transaction loses its locks.
+            connection.idle_limit = seconds
+            connection.query(
+                f"SET SESSION sql_mode = 'STRICT_ALL_TABLES', {depth} = 4294967295, "
+                f"innodb_lock_wait_timeout = {seconds}, wait_timeout = {seconds}, "
+                "optimizer_switch = 'index_merge=off'"
+            )
+        return connection
+
+    def cursor(self, connection: Connection) -> Any:
+        return connection.cursor(_cursor_class(connection))
+
+    def is_alive(self, connection: Connection) -> bool:
+        return bool(connection.is_alive())
+
+    def begin(self, connection: Connection) -> None:
+        connection.query("BEGIN")
+
+    def begin_hosted(
+        self, connection: Connection, tag: str, on_begin: Callable[[], None], *, lazily: bool
+    ) -> None:
+        # The savepoint goes when the transaction does: by a deadlock, a COMMIT, or any DDL.
+        connection.query(f"SAVEPOINT {_SAVEPOINT}")
+        connection.query(f"DO GET_LOCK('{tag}', 0)")
+        on_begin()
+        connection.guarded = True
+        connection.set_patience(None)
+
+    def reclaim_hosted(self, connection: Connection, tag: str) -> bool:
+        connection.guarded = False
+        connection.set_patience(self.patience)
+        if connection.rolled_back:
+            raise TransactionError(
+                f"a rollback, or a deadlock that was caught and not raised again: {refuse_commit()}"
+            )
+        return _has_savepoint(connection)
+
+    def reset_hosted(self, connection: Connection, tag: str) -> None:
+        connection.guarded = connection.rolled_back = False
+        connection.set_patience(self.patience)
+        connection.rollback()
+        connection.query(f"DO RELEASE_LOCK('{tag}')")
+
+    def end_sessions(self, tx: Transaction, tags: Sequence[str]) -> None:
+        for tag in tags:
+            tx.cursor.execute("SELECT IS_USED_LOCK(%s)", [tag])
+            if (session := tx.cursor.fetchall()[0][0]) is not None:
+                try:
+                    tx.cursor.execute("KILL %s", [session])
+                except Exception as error:
+                    if error_code(error) not in _CANNOT_KILL:
+                        raise
+
+    def accepts(self, connection: Connection) -> bool:
+        return _cursor_class(connection) is not None
+
+    @contextmanager
+    def join(self, connection: Connection) -> Iterator[None]:
+        ours = False
+        if connection.get_autocommit():
+            # Outside a transaction, a savepoint does not outlast its statement.
+            connection.query(f"SAVEPOINT {_SAVEPOINT}")
+            ours = not _has_savepoint(connection)
+        if not ours:
+            yield
+            return
+        self.begin(connection)
+        try:
+            yield
+        except BaseException:
+            connection.rollback()
+            raise
+        connection.commit()
+
+    def is_unavailable(self, error: BaseException) -> bool:
+        error = driver_error(error)
+        is_about_us = type(error).__name__ in (
+            "OperationalError",
+            "InterfaceError",
+            "InternalError",
+        )
+        return is_about_us and error_code(error) in _UNAVAILABLE
+
+    def is_violation(self, error: BaseException) -> bool:
+        return error_code(error) in _VIOLATIONS
+
+    def is_deadlock(self, error: BaseException) -> bool:
+        # A deadlock takes every savepoint with it, so rolling back to one hides it behind 1305.
+        codes = (code for cause in causes(error) if (code := error_code(cause)) is not None)
+        return next((code for code in codes if code != NO_SAVEPOINT), None) == DEADLOCK
+
+    @contextmanager
+    def migrating(self) -> Iterator[Connection]:
+        """DDL commits as it goes, so a migration is written to be run again if it was cut off."""
+        with closing(self.connect(hosting=True)) as connection:
+            connection.set_patience(None)
+            connection.query("DO GET_LOCK(CONCAT('clearway ', LEFT(DATABASE(), 50)), 86400)")
+            try:
+                yield connection
+            except Exception as error:
+                if error_code(error) in _NO_PRIVILEGE:
+                    raise ConfigurationError(f"cannot migrate: {error.args[-1]}") from None
+                raise
+            connection.commit()
+
+    def has_schema(self, connection: Connection) -> bool:
+        return bool(self.cursor(connection).execute(r"SHOW TABLES LIKE 'clearway\_meta'"))
+
+    def listen(self) -> Listener:
+        return PollingListener()
+
+
+def _encode(name: str | None) -> bytes | None:
+    """Names are stored as bytes: every collation takes some different strings to be equal."""
+    return None if name is None else name.encode()
+
+
+def _has_savepoint(connection: Connection) -> bool:
+    try:
+        connection.query(f"RELEASE SAVEPOINT {_SAVEPOINT}")
+    except Exception as error:
+        if error_code(error) != NO_SAVEPOINT:
+            raise
+        return False
+    return True
+
+
+def _cursor_class(connection: Connection) -> type | None:
+    for base in type(connection).__mro__:
+        if base.__module__ in ("pymysql.connections", "MySQLdb.connections"):
+            cursors = importlib.import_module(base.__module__.replace("connections", "cursors"))
+            return cursors.Cursor  # type: ignore[no-any-return]
+    return None
+
+
+def _chunks(rows: Iterable[Values]) -> Iterator[list[Values]]:
+    """Few enough for CASE to stay quick, and small enough for `max_allowed_packet`."""
+    chunk: list[Values] = []
+    size = 0
+    for row in rows:
+        row_size = sum(len(value) for value in row.values() if isinstance(value, str))
+        if chunk and (len(chunk) == ROWS_AN_UPDATE or size + row_size > BYTES_AN_UPDATE):
+            yield chunk
+            chunk, size = [], 0
+        chunk.append(row)
+        size += row_size
+    yield chunk
+
+
+@cache
+def _insert_missing(table: sa.Table, columns: tuple[str, ...]) -> Statement:
+    """INSERT IGNORE would hide other errors, and its shared lock would have to be upgraded."""
+    insert = mysql.insert(table).inline().values(row_values(table, columns))
+    return Statement(lambda: insert.on_duplicate_key_update(id=table.c.id))
+
+
+@cache
+def _delete_row(table: sa.Table) -> Statement:
+    return Statement(lambda: sa.delete(table).where(table.c.id == param("id", table.c.id)))
+
+
+DIALECT = MySQL
