@@ -9,13 +9,14 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no
 RUNTIME := .venv/.runtime-installed
 DEV := .venv/.dev-installed
 
-.PHONY: help demo test lint stress pins
+.PHONY: help demo test lint stress chaos pins
 
 help:
 	@echo 'make demo [CSV=path]   run the weather example'
 	@echo 'make test [ARGS=...]   run the tests on every database that is installed'
 	@echo 'make lint              check style, formatting, types and import layers'
 	@echo 'make stress            run the stress tests at full length'
+	@echo 'make chaos [ARGS=...]  run workers under every fault (some need root)'
 	@echo 'make pins [ARGS=-U]    rewrite requirements/*.txt (needs uv)'
 
 # A database server needs its driver, and only the development pins have those.
@@ -33,6 +34,9 @@ lint: $(DEV)
 
 stress: $(DEV)
 	CLEARWAY_STRESS_SECONDS=$(CLEARWAY_STRESS_SECONDS) $(BIN)/python -m pytest tests/stress -s $(ARGS)
+
+chaos: $(DEV)
+	CLEARWAY_CHAOS=all $(BIN)/python -m pytest tests/chaos -n $(WORKERS) -rs $(ARGS)
 
 UV ?= uv
 COMPILE := $(UV) pip compile --quiet --universal --python-version 3.11 --no-annotate \
