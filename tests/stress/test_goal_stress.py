@@ -135,7 +135,7 @@ class GoalLoad(Load):
 
 
 def text(id_):
-    return id_.hex() if isinstance(id_, bytes) else UUID(str(id_)).hex
+    return UUID(str(id_)).hex
 
 
 def read_graph(db):

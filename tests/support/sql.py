@@ -27,14 +27,15 @@ def connect(url, *, autocommit=False):
 
 
 def run(connection, sql, *params):
-    """Run a statement with ? for its parameters, and return its rows."""
+    """Run a statement with ? for its parameters, and return its rows. Names are strings."""
     with closing(connection.cursor()) as cursor:
         if params:
             is_sqlite = isinstance(connection, sqlite3.Connection)
             cursor.execute(sql if is_sqlite else sql.replace("?", "%s"), params)
         else:
             cursor.execute(sql)
-        return [tuple(row) for row in cursor.fetchall()] if cursor.description else []
+        rows = cursor.fetchall() if cursor.description else []
+        return [tuple(v.decode() if isinstance(v, bytes) else v for v in row) for row in rows]
 
 
 def write(connection, name):
