@@ -12,8 +12,8 @@ import importlib
 import importlib.util
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
-from functools import cache
+from contextlib import closing, contextmanager, suppress
+from functools import cache, partial
 from typing import Any
 
 import sqlalchemy as sa
@@ -31,6 +31,7 @@ from clearway.db.dialect import (
     refuse_commit,
     row_values,
 )
+from clearway.db.mysql_compiler import SubqueryOrderCompiler
 from clearway.db.mysql_connection import DEADLOCK, error_code, watched
 from clearway.db.polling import PollingListener
 from clearway.db.sql import Compiled, Name, Row, Statement, param
@@ -39,7 +40,12 @@ from clearway.errors import ConfigurationError, TransactionError
 
 NO_SAVEPOINT = 1305
 ROWS_AN_UPDATE, BYTES_AN_UPDATE = 100, 1_000_000
-_SAVEPOINT = "clearway_hosted"
+_HOSTED, _JOINED = "clearway_hosted", "clearway_joined"
+_NO_LIMITS: dict[object, str] = {
+    "mariadb": "max_recursive_iterations = 4294967295, in_predicate_conversion_threshold = 0",
+    "mysql": "cte_max_recursion_depth = 4294967295, range_optimizer_max_mem_size = 0",
+}
+"""On a graph's depth, and on a list of ids, beyond which the server would scan the whole table."""
 _CANNOT_KILL = (1094, 1095)
 _NO_PRIVILEGE = (1044, 1142)
 _VIOLATIONS = (1062, 1451)
@@ -73,6 +79,7 @@ class MySQL(Dialect):
 
     def sqlalchemy_dialect(self) -> sa.Dialect:
         dialect: Any = mysql.pymysql.dialect(paramstyle="pyformat")
+        dialect.statement_compiler = SubqueryOrderCompiler
         # MariaDB has only LOCK IN SHARE MODE, and MySQL has SKIP LOCKED only after FOR SHARE.
         dialect.use_mysql_for_share = not self._is_mariadb
         return dialect  # type: ignore[no-any-return]
@@ -84,7 +91,8 @@ class MySQL(Dialect):
 
     def among(self, column: str, name: str, type_: Type, compiled: Compiled) -> str:
         convert: Callable[[Any], Any] = _encode if isinstance(type_, Name) else str
-        compiled.converters[name] = lambda values: tuple(map(convert, values)) or (None,)
+        # A list cannot be empty. No id or name is "", and NULL would make NOT IN unknown too.
+        compiled.converters[name] = lambda values: tuple(map(convert, values)) or ("",)
         return f"{column} IN %({name})s"
 
     def clock(self, compiled: Compiled) -> str:
@@ -139,11 +147,10 @@ class MySQL(Dialect):
         self.flavour = "mariadb" if self._is_mariadb else "mysql"
         connection.query("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
         if not hosting:
-            depth = "max_recursive_iterations" if self._is_mariadb else "cte_max_recursion_depth"
             # With `wait_timeout`, a process that is stopped in a transaction loses its locks.
             connection.idle_limit = seconds
             connection.query(
-                f"SET SESSION sql_mode = 'STRICT_ALL_TABLES', {depth} = 4294967295, "
+                f"SET SESSION sql_mode = 'STRICT_ALL_TABLES', {_NO_LIMITS[self.flavour]}, "
                 f"innodb_lock_wait_timeout = {seconds}, wait_timeout = {seconds}, "
                 "optimizer_switch = 'index_merge=off'"
             )
@@ -162,7 +169,8 @@ class MySQL(Dialect):
         self, connection: Connection, tag: str, on_begin: Callable[[], None], *, lazily: bool
     ) -> None:
         # The savepoint goes when the transaction does: by a deadlock, a COMMIT, or any DDL.
-        connection.query(f"SAVEPOINT {_SAVEPOINT}")
+        connection.query(f"SAVEPOINT {_HOSTED}")
+        connection.intact = False
         connection.query(f"DO GET_LOCK('{tag}', 0)")
         on_begin()
         connection.guarded = True
@@ -175,13 +183,18 @@ class MySQL(Dialect):
             raise TransactionError(
                 f"a rollback, or a deadlock that was caught and not raised again: {refuse_commit()}"
             )
-        return _has_savepoint(connection)
+        connection.intact = _has_savepoint(connection, _HOSTED)
+        return bool(connection.intact)
 
     def reset_hosted(self, connection: Connection, tag: str) -> None:
         connection.guarded = connection.rolled_back = False
         connection.set_patience(self.patience)
+        intact = connection.intact or _has_savepoint(connection, _HOSTED)
         connection.rollback()
         connection.query(f"DO RELEASE_LOCK('{tag}')")
+        if not intact:
+            # What ended the transaction may outlast it: autocommit, LOCK TABLES or a reconnect.
+            raise TransactionError("the connection is not to be used again")
 
     def end_sessions(self, tx: Transaction, tags: Sequence[str]) -> None:
         for tag in tags:
@@ -198,21 +211,21 @@ class MySQL(Dialect):
 
     @contextmanager
     def join(self, connection: Connection) -> Iterator[None]:
-        ours = False
-        if connection.get_autocommit():
-            # Outside a transaction, a savepoint does not outlast its statement.
-            connection.query(f"SAVEPOINT {_SAVEPOINT}")
-            ours = not _has_savepoint(connection)
-        if not ours:
-            yield
-            return
-        self.begin(connection)
+        connection.query(f"SAVEPOINT {_JOINED}")
+        # Outside a transaction, a savepoint does not outlast its statement.
+        if connection.get_autocommit() and not _rolls_back_to(connection, _JOINED):
+            self.begin(connection)
+            undo, keep = connection.rollback, connection.commit
+        else:
+            undo, keep = partial(_rolls_back_to, connection, _JOINED), lambda: None
         try:
             yield
         except BaseException:
-            connection.rollback()
+            # An error undoes only its own statement, and the caller may catch it and commit.
+            with suppress(Exception):
+                undo()
             raise
-        connection.commit()
+        keep()
 
     def is_unavailable(self, error: BaseException) -> bool:
         error = driver_error(error)
@@ -257,9 +270,17 @@ def _encode(name: str | None) -> bytes | None:
     return None if name is None else name.encode()
 
 
-def _has_savepoint(connection: Connection) -> bool:
+def _has_savepoint(connection: Connection, name: str) -> bool:
+    return _finds_savepoint(connection, f"RELEASE SAVEPOINT {name}")
+
+
+def _rolls_back_to(connection: Connection, name: str) -> bool:
+    return _finds_savepoint(connection, f"ROLLBACK TO SAVEPOINT {name}")
+
+
+def _finds_savepoint(connection: Connection, statement: str) -> bool:
     try:
-        connection.query(f"RELEASE SAVEPOINT {_SAVEPOINT}")
+        connection.query(statement)
     except Exception as error:
         if error_code(error) != NO_SAVEPOINT:
             raise

@@ -24,6 +24,8 @@ class Watched:
     """Set for as long as users' code has the connection."""
     rolled_back = False
     """Whether the transaction was rolled back meanwhile, by that code or for a deadlock."""
+    intact = True
+    """Whether that code is known to have left the transaction open."""
     used_at = 0.0
     idle_limit: float | None = None
     """Seconds after which the server closes the connection if it is idle."""
