@@ -15,6 +15,7 @@ from clearway.assets.model import Event, EventRow, NewEvent
 from clearway.db.replay import replaying
 from clearway.db.transaction import Transaction
 from clearway.errors import InvalidInputError
+from clearway.goals import scheduling, shortcuts
 from clearway.goals.model import Goal
 from clearway.goals.plans import Plan
 from clearway.goals.scheduling import Draft, draft
@@ -71,14 +72,19 @@ def _schedule(runtime: Runtime, plans: Sequence[Plan], connection: Any) -> list[
         unit.schedule(drafts)
         return drafts
 
+    database = runtime.database
+    short = len(plans) == 1 and shortcuts.is_plain(plans[0]) and shortcuts.apply_to(database)
+
     def store(tx: Transaction) -> list[Draft]:
+        if short and (now := scheduling.store_plain(tx, plans[0], deadline)) is not None:
+            return draft(plans, now, deadline)
         drafts = draft(plans, tx.now, deadline)
         lineage.store(tx, drafts)
         return drafts
 
-    if connection is None:
+    if connection is None and not short:
         return owned(runtime, store)
-    with runtime.database.joining(connection) as tx:
+    with database.statement() if connection is None else database.joining(connection) as tx:
         return store(tx)
 
 

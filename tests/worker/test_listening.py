@@ -27,7 +27,10 @@ def sessions(url):
 
 
 def listeners(url):
-    return sum(query.startswith("LISTEN") for query in sessions(url))
+    """A listener takes this lock after its LISTEN, to ask for notifications."""
+    with closing(connect(url, autocommit=True)) as connection:
+        sql = "SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND mode = 'ExclusiveLock'"
+        return len(run(connection, sql))
 
 
 def test_a_worker_is_woken_and_listens_again_after_each_restart(database, tmp_path):

@@ -145,6 +145,20 @@ class Database:
             connection.commit()
 
     @contextmanager
+    def statement(self) -> Iterator[Transaction]:
+        """For a statement that writes, and is a transaction in itself.
+
+        Behind a pooler it still gets a BEGIN, which brings the engine's settings with it.
+        """
+        with self.explaining(), self._returning(self.checkout()) as connection:
+            if self.dialect.is_tuned(connection):
+                yield Transaction(self.dialect, connection, own=True)
+                return
+            self.dialect.begin(connection)
+            yield Transaction(self.dialect, connection, own=True)
+            connection.commit()
+
+    @contextmanager
     def joining(self, given: Any) -> Iterator[Transaction]:
         """Write in a caller's transaction, on the caller's own connection."""
         connection = driver_connection(given)

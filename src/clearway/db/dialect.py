@@ -106,6 +106,10 @@ class Dialect(ABC):
     @abstractmethod
     def begin(self, connection: Connection) -> None: ...
 
+    def is_tuned(self, connection: Connection) -> bool:
+        """Whether the engine's settings hold on its connection also outside a transaction."""
+        return True
+
     def prepare_fork(self) -> bool:
         """Whether idle connections must be closed before the process forks."""
         return False

@@ -7,7 +7,6 @@ and no LISTEN, and the engine's settings last for one transaction.
 from __future__ import annotations
 
 import select
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from functools import cache
@@ -31,12 +30,12 @@ from clearway.db.dialect import (
 )
 from clearway.db.polling import PollingListener
 from clearway.db.postgresql_connection import PatientConnection
+from clearway.db.postgresql_listener import NotifyListener
 from clearway.db.sql import Compiled, Id
 from clearway.db.transaction import Transaction
 from clearway.errors import ConfigurationError, TransactionError
 from clearway.values import pack
 
-CHANNEL = "clearway"
 MIGRATION_LOCK = 0x636C6561_72776179  # "clearway"
 ROWS_A_STATEMENT = 5000
 
@@ -152,11 +151,15 @@ class PostgreSQL(Dialect):
         settings = self._set("LOCAL") if connection.pooled else ""
         connection.command(f"BEGIN ISOLATION LEVEL READ COMMITTED{settings}")
 
+    def is_tuned(self, connection: Connection) -> bool:
+        return not connection.pooled
+
     def begin_hosted(
         self, connection: Connection, tag: str, on_begin: Callable[[], None], *, lazily: bool
     ) -> None:
         # Without autocommit, what is written after a stray ROLLBACK still does not commit.
-        connection.autocommit = False
+        if connection.autocommit:
+            connection.autocommit = False
         connection.command(
             f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL application_name = '{tag}'"
         )
@@ -240,34 +243,14 @@ class PostgreSQL(Dialect):
         return bool(connection.execute(query).fetchall())
 
     def notify(self, tx: Transaction) -> None:
-        tx.cursor.execute(f"NOTIFY {CHANNEL}")
+        tx.cursor.execute("SELECT clearway_notify()")
 
     def listen(self) -> Listener:
         connection = self.connect(hosting=True)
         if connection.pooled:
             connection.close()
             return PollingListener()
-        return _NotifyListener(connection)
-
-
-class _NotifyListener:
-    def __init__(self, connection: PatientConnection) -> None:
-        self._connection = connection
-        self._heard_at = time.monotonic()
-        connection.command(f"LISTEN {CHANNEL}")
-
-    def wait(self, timeout: float) -> bool:
-        connection = self._connection
-        if list(connection.notifies(timeout=timeout, stop_after=1)):
-            self._heard_at = time.monotonic()
-            return True
-        if time.monotonic() - self._heard_at > (connection.patience or 0):
-            connection.command("SELECT 1")  # Silence may also mean that packets are dropped.
-            self._heard_at = time.monotonic()
-        return False
-
-    def close(self) -> None:
-        self._connection.close()
+        return NotifyListener(connection)
 
 
 def _speller() -> sa.Dialect:

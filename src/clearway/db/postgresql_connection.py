@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import psycopg
-from psycopg.pq import ExecStatus
+from psycopg.pq import Escaping, ExecStatus
 
 from clearway.db.dialect import refuse_commit
 
@@ -37,13 +37,18 @@ class PatientConnection(psycopg.Connection[Any]):
         self.rolled_back |= self.guarded
         super().rollback()
 
-    def command(self, text: str) -> None:
-        """Send statements without parameters, in one round trip and with no implicit BEGIN."""
+    def command(self, text: str) -> bytes | None:
+        """Send statements in one round trip, with no implicit BEGIN. Return the first value."""
         with self.lock:
             self.pgconn.send_query(text.encode())
             results = self.wait(psycopg.generators.execute(self.pgconn))
         if results[-1].status == ExecStatus.FATAL_ERROR:
             raise psycopg.errors.error_from_result(results[-1])
+        value: bytes | None = results[0].get_value(0, 0) if results[0].ntuples else None
+        return value
+
+    def literal(self, text: str) -> str:
+        return bytes(Escaping(self.pgconn).escape_literal(text.encode())).decode()
 
     def as_async(self) -> psycopg.AsyncConnection[Any]:
         """The same session and transaction, for a coroutine."""

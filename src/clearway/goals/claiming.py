@@ -14,6 +14,7 @@ from clearway.db.database import Database
 from clearway.db.schema import goals, now, workers
 from clearway.db.sql import Select, Statement, among, any_row, locking, param
 from clearway.db.transaction import Transaction
+from clearway.goals import shortcuts
 from clearway.goals.model import GoalState
 from clearway.values import MAX_DURATION, MICROSECOND
 
@@ -154,6 +155,10 @@ def claim(
     database: Database, appetite: Appetite, limit: int, worker: str, pid: int, token: int
 ) -> list[Lease]:
     """Lease up to `limit` goals. It locks with SKIP LOCKED, and passes over what it skips."""
+    if appetite.suspects is False and shortcuts.apply_to(database):
+        return sorted(
+            map(Lease._make, shortcuts.claim(database, appetite, limit, worker, pid, token))
+        )
     skipped: set[str] = set()
     leases: list[Lease] = []
     while True:

@@ -6,7 +6,7 @@ precondition: a goal that has dependents is marked, and settling tells them.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
@@ -74,6 +74,11 @@ class Finished:
     """Goals that now have something to settle."""
     unsettled: bool = False
     """Whether a goal now waits, or is ready again."""
+
+    @classmethod
+    def of(cls, achieved: Mapping[str, bool]) -> Finished:
+        """From whether each achieved goal is marked."""
+        return cls(set(achieved), marked=[id_ for id_, marked in achieved.items() if marked])
 
 
 def finish(tx: Transaction, reports: Sequence[Report], limits: Limits, *, wait: bool) -> Finished:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import timedelta
 from uuid import UUID
 
@@ -14,7 +15,7 @@ from clearway.db.schema import dependencies, goals
 from clearway.db.sql import Statement, by_id
 from clearway.db.transaction import Transaction
 from clearway.errors import InvalidInputError
-from clearway.goals import reading
+from clearway.goals import reading, shortcuts
 from clearway.goals.model import Goal, GoalState
 from clearway.goals.plans import PartitionLike, Plan
 from clearway.goals.rules import Outcome, Standing, Wake, waiting_state
@@ -220,9 +221,20 @@ def _insert(tx: Transaction, rows: list[Values]) -> None:
     by_columns: dict[tuple[str, ...], list[Values]] = {}
     for row in rows:
         by_columns.setdefault(tuple(row), []).append(row)
-    try:
+    with _refusing_repeats(tx):
         for group in by_columns.values():
             tx.insert(goals, group)
+
+
+def store_plain(tx: Transaction, plan: Plan, deadline: int | timedelta) -> int | None:
+    with _refusing_repeats(tx):
+        return shortcuts.insert(tx, plan, deadline)
+
+
+@contextmanager
+def _refusing_repeats(tx: Transaction) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:
         if tx.dialect.is_violation(error):
             raise InvalidInputError("a plan has been scheduled before; make a new one") from error

@@ -15,7 +15,7 @@ from clearway.assets import emitting, lineage
 from clearway.assets.model import EventRow
 from clearway.db.transaction import Transaction
 from clearway.errors import DatabaseUnavailableError, GiveUp, InvalidInputError, TransactionError
-from clearway.goals import claiming
+from clearway.goals import claiming, shortcuts
 from clearway.goals.claiming import Lease
 from clearway.goals.finishing import Finished, Report, Yield, finish
 from clearway.goals.locked import session_tag
@@ -183,13 +183,24 @@ class Attempt(Unit):
         if time.monotonic() - self.started >= limit:
             self.report = self.timed_out(self.report.traceback)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether all that is left to write is that the goal is achieved."""
+        leads_to_more = self.drafts or self.events or self.lease.outlets
+        return self.report.outcome is AttemptOutcome.ACHIEVED and not leads_to_more
+
     def conclude(self) -> None:
         """Commit the handler's writes, if it has any, with the goal's new state or not at all."""
         hosted = self.hosted
         try:
             if hosted is not None and self.report.outcome in SUCCESSES:
                 hosted.reclaim()
-                if hosted.begun:
+                if hosted.begun and self.is_plain and shortcuts.apply_to(hosted.database):
+                    marked = shortcuts.achieve_and_commit(hosted.connection(), self.report)
+                    if marked is not None:
+                        self.committed = Finished.of({self.lease.id: marked})
+                        self.committed.unsettled = self.wrote
+                elif hosted.begun:
                     finished = record(hosted.statements(), self.runtime, [self], wait=True)
                     if finished.accepted:
                         hosted.commit()

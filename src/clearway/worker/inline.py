@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 from clearway.errors import DatabaseUnavailableError
 from clearway.goals import claiming
@@ -26,7 +27,10 @@ class InlineWorker:
 
     def claim(self) -> Attempt | None:
         """Lease the most urgent goal that is ready."""
-        appetite = claiming.Appetite(list(self.runtime.handlers), suspects=None)
+        appetite = claiming.Appetite(list(self.runtime.handlers), suspects=True)
+        with self.runtime.database.autocommit() as tx:
+            suspects = claiming.count_suspects(tx, appetite, 1)
+        appetite = replace(appetite, suspects=None if suspects else False)
         token = claiming.new_token()
         for lease in claiming.claim(
             self.runtime.database, appetite, 1, self.name, os.getpid(), token

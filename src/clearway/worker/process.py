@@ -11,6 +11,7 @@ from contextlib import closing
 
 import psutil
 
+from clearway.errors import DatabaseUnavailableError
 from clearway.goals.finishing import Report
 from clearway.worker.board import Board, Phase
 from clearway.worker.executor import ERROR_PAUSE, Executor
@@ -135,11 +136,16 @@ class Process:
         logger.error("The supervisor has died; process %d hands its goals back", os.getpid())
         self.executor.retire()
         self._finish(time.monotonic())
-        handing_back = threading.Thread(
-            target=release_process,
-            args=[self.runtime, self.runtime.database, self.worker, os.getpid()],
-            kwargs={"judge": lambda row: Report(row.id, row.token)},
-            daemon=True,
-        )
+
+        def hand_back() -> None:
+            runtime, pid = self.runtime, os.getpid()
+            try:
+                release_process(
+                    runtime, runtime.database, self.worker, pid, lambda r: Report(r.id, r.token)
+                )
+            except DatabaseUnavailableError as error:
+                logger.error("They run again when the lease expires: %s", error)
+
+        handing_back = threading.Thread(target=hand_back, daemon=True)
         handing_back.start()
         handing_back.join(LAST_WORDS_SECONDS)

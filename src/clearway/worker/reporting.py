@@ -8,7 +8,7 @@ from uuid import UUID
 
 from clearway.db.replay import replaying
 from clearway.errors import DatabaseUnavailableError, SchemaError
-from clearway.goals import dependencies
+from clearway.goals import dependencies, shortcuts
 from clearway.goals.finishing import Finished
 from clearway.goals.model import AttemptOutcome
 from clearway.values import printable
@@ -35,6 +35,14 @@ class Reporter:
         DatabaseUnavailableError means that all are to be given again. That is safe even if the
         commit went through, because of the fence.
         """
+        database = self.runtime.database
+        if shortcuts.apply_to(database) and (plain := [a for a in attempts if a.is_plain]):
+            achieved = shortcuts.achieve(database, [attempt.report for attempt in plain])
+            self.follow_up(plain, Finished.of(achieved))
+            attempts = [attempt for attempt in attempts if attempt.report.id not in achieved]
+        return self._commit(attempts) if attempts else []
+
+    def _commit(self, attempts: Sequence[Attempt]) -> list[Attempt]:
         try:
             finished = replaying(self.runtime.database, lambda: self._record(attempts))
         except (DatabaseUnavailableError, SchemaError):
@@ -42,11 +50,11 @@ class Reporter:
         except Exception as error:
             # Whatever one handler has scheduled must not take the others' outcomes with it.
             if len(attempts) > 1:
-                return [left for attempt in attempts for left in self.commit([attempt])]
+                return [left for attempt in attempts for left in self._commit([attempt])]
             if attempts[0].report.outcome not in SUCCESSES:
                 raise
             attempts[0].report = attempts[0].raised(error)
-            return self.commit(attempts)
+            return self._commit(attempts)
         self.follow_up(attempts, finished)
         return [attempt for attempt in attempts if attempt.report.id in finished.skipped]
 
@@ -58,12 +66,18 @@ class Reporter:
         with database.transaction() as tx:
             return record(tx, self.runtime, attempts, wait=False)
 
+    def _wake(self, marked: list[str]) -> None:
+        database = self.runtime.database
+        is_short = len(marked) <= shortcuts.MOST_WOKEN and shortcuts.apply_to(database)
+        if not (is_short and shortcuts.wake(database, marked)):
+            with database.transaction() as tx:
+                dependencies.spread(tx, marked, [])
+
     def follow_up(self, attempts: Sequence[Attempt], finished: Finished) -> None:
         """After the commit: wake the dependents that can be locked, and run the callbacks."""
         if finished.marked:
             try:
-                with self.runtime.database.transaction() as tx:
-                    dependencies.spread(tx, finished.marked, [])
+                self._wake(finished.marked)
             except Exception as error:
                 logger.warning("Dependents are left for settling to wake: %s", error)
         if finished.marked or finished.unsettled:

@@ -1,7 +1,7 @@
 """Numbered SQL files, one folder for each database, and the code that applies them.
 
 Each file ends by setting the version in `clearway_meta`, so a DBA can run it as it stands.
-Statements end with a semicolon at the end of a line.
+Statements end with a semicolon at the end of a line, outside any `$$` body.
 """
 
 from __future__ import annotations
@@ -28,7 +28,9 @@ def scripts(dialect_name: str) -> dict[int, str]:
 
 
 def statements(script: str) -> list[str]:
-    return [part.strip() for part in re.split(r";[ \t]*$", script, flags=re.M) if part.strip()]
+    return re.findall(
+        r"\S(?:\$\$.*?\$\$|.)*?(?=;[ \t]*$)", re.sub(r"(?m)^--.*", "", script), re.M | re.S
+    )
 
 
 def stored_version(dialect: Dialect, connection: Connection) -> int:

@@ -274,5 +274,83 @@ CREATE INDEX clearway_producers_marked ON clearway_producers (marked_at) WHERE m
 CREATE INDEX clearway_producers_partition ON clearway_producers (partition_id);
 CREATE INDEX clearway_producers_retained ON clearway_producers (retained_at);
 
+-- Wakes idle workers at commit, if one asks for that by holding this lock. Otherwise the shared
+-- lock tells them that a transaction is open whose commit they will not hear of.
+CREATE FUNCTION clearway_notify() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT pg_try_advisory_xact_lock_shared(7164212576699834746) THEN
+        PERFORM pg_notify('clearway', '');
+    END IF;
+END
+$$;
+
+-- The fence at the end of a handler's own transaction. Returns whether the goal is marked.
+CREATE FUNCTION clearway_achieve(goal uuid, fence bigint, took bigint, returned text, expected int)
+RETURNS boolean LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    moment bigint;
+    marked boolean;
+BEGIN
+    SELECT (extract(epoch FROM statement_timestamp()) * 1000000)::bigint + clock_offset
+    INTO moment FROM clearway_meta WHERE id = 1 AND version = expected;
+    UPDATE clearway_goals SET state = 'achieved', leased = false, version = version + 1,
+        marked_at = coalesce(marked_at, CASE WHEN has_dependents THEN moment END),
+        finished_at = moment, retained_at = moment, duration = took, result = returned,
+        error = NULL, crashes = 0
+    WHERE id = goal AND token = fence AND state = 'running' AND moment IS NOT NULL
+    RETURNING marked_at IS NOT NULL INTO marked;
+    IF NOT FOUND THEN
+        RAISE 'the attempt at goal % has lost its lease', goal USING ERRCODE = 'CW001';
+    END IF;
+    RETURN marked;
+END
+$$;
+
+-- Tells a few dependents in mode `all` that these goals are achieved, with SKIP LOCKED on every
+-- row. It is a function because each statement needs a snapshot from after its locks were taken.
+-- Returns whether every mark could be cleared.
+CREATE FUNCTION clearway_wake(ids uuid[]) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    done record;
+    link record;
+    cleared int := 0;
+    woke boolean := false;
+BEGIN
+    FOR done IN
+        SELECT id, version FROM clearway_goals
+        WHERE id = ANY(ids) AND state = 'achieved' AND unchecked IS NULL
+        FOR NO KEY UPDATE SKIP LOCKED
+    LOOP
+        FOR link IN
+            SELECT id, dependent_id FROM clearway_dependencies
+            WHERE precondition_id = done.id AND version < done.version
+            ORDER BY version LIMIT 20 FOR NO KEY UPDATE SKIP LOCKED
+        LOOP
+            PERFORM FROM clearway_goals
+            WHERE id = link.dependent_id AND state = 'waiting_for_preconditions'
+                AND handler IS NOT NULL AND NOT any_mode
+            FOR NO KEY UPDATE SKIP LOCKED;
+            CONTINUE WHEN NOT FOUND;
+            UPDATE clearway_dependencies
+            SET outcome = 'achieved', version = done.version, marked_at = NULL WHERE id = link.id;
+            PERFORM FROM clearway_dependencies
+            WHERE dependent_id = link.dependent_id AND outcome = 'open' ORDER BY deadline LIMIT 1;
+            CONTINUE WHEN FOUND;
+            UPDATE clearway_goals SET state = 'waiting_for_worker' WHERE id = link.dependent_id;
+            woke := true;
+        END LOOP;
+        PERFORM FROM clearway_dependencies
+        WHERE precondition_id = done.id AND version < done.version ORDER BY version LIMIT 1;
+        CONTINUE WHEN FOUND;
+        UPDATE clearway_goals SET marked_at = NULL WHERE id = done.id;
+        cleared := cleared + 1;
+    END LOOP;
+    IF woke THEN
+        PERFORM clearway_notify();
+    END IF;
+    RETURN cleared = cardinality(ids);
+END
+$$;
+
 INSERT INTO clearway_mutexes (id) VALUES ('catalog'), ('waits');
 INSERT INTO clearway_meta (id, version) VALUES (1, 1);

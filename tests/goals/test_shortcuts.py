@@ -1,0 +1,113 @@
+"""PostgreSQL's hand-written statements do what the ordinary steps do."""
+
+from datetime import timedelta
+
+import pytest
+
+from clearway import GiveUp, RetryMeLater, SchemaError
+from clearway.goals import shortcuts
+from clearway.testing import run_until_idle
+from clearway.worker.inline import inline_worker
+from support.sql import write
+from support.waiting import eventually
+
+pytestmark = pytest.mark.databases("postgresql")
+
+EXACT = (
+    "handler, queue, state, args, result, error, attempts, failures, crashes, version, wake, "
+    "leased, has_dependents, deadline - created_at < 3700e6"
+)
+PRESENT = ("marked_at", "started_at", "duration", "finished_at", "retained_at", "token", "worker")
+
+
+def history(app, db):
+    """Run a graph with every kind of dependent, and return the order and all that is stored."""
+    order = []
+
+    @app.handler(name="job")
+    def job(goal, name):
+        order.append(name)
+        if name == "fails":
+            raise GiveUp
+        if name == "yields" and goal.attempt == 1:
+            return RetryMeLater()
+        if name.startswith("writes"):
+            write(goal.connection, name)
+        return {"name": f"'{name}\\\0$$"} if "result" in name else None
+
+    def add(name, *after, **options):
+        return job.using(precondition_goals=after, **options).schedule(name)
+
+    first, second = add("result", queue="b"), add("writes a result", queue="a")
+    add("urgent", deadline=timedelta(hours=1), queue="c")
+    add("all", first, second)
+    add("any", first, app.schedule(None), preconditions_mode="any")
+    add("proceeds", add("fails"), add("yields", second), precondition_failure_behavior="proceed")
+    add("dated", first, precondition_date=timedelta(days=1))
+    add("blocked", first, blocked=True)
+    app.schedule(None, precondition_goals=[second])
+    for number in range(shortcuts.MOST_WOKEN + 5):
+        add(f"wide {number}", second)
+    run_until_idle(app)
+    assert app.check() == []
+
+    present = ", ".join(f"{column} IS NULL" for column in PRESENT)
+    stored = (
+        db.run(f"SELECT {EXACT}, {present} FROM clearway_goals ORDER BY id"),
+        db.run("SELECT outcome, version, marked_at FROM clearway_dependencies ORDER BY id"),
+        db.effects(),
+    )
+    db.run("TRUNCATE clearway_goals, clearway_dependencies, effects")
+    return order, stored
+
+
+def test_both_ways_leave_the_same_rows(make_app, db, monkeypatch):
+    used = set()
+    for name in ("insert", "claim", "achieve", "achieve_and_commit", "wake"):
+        real = getattr(shortcuts, name)
+        monkeypatch.setattr(shortcuts, name, lambda *a, n=name, f=real: used.add(n) or f(*a))
+    short = history(make_app(), db)
+    assert len(used) == 5
+    monkeypatch.setattr(shortcuts, "apply_to", lambda database: False)
+    assert short == history(make_app(), db)
+
+
+@pytest.mark.parametrize("writes", [False, True])
+def test_nothing_is_finished_in_another_releases_schema(app, db, writes):
+    goal = app.handler(lambda goal: write(goal.connection, "row") if writes else None).schedule()
+    with inline_worker(app._runtime) as worker:
+        attempt = worker.claim()
+        db.run("UPDATE clearway_meta SET version = version + 1")
+        with pytest.raises(SchemaError):
+            worker.perform(attempt)
+    assert (app.get(goal).state, db.effects()) == ("running", {})
+
+
+def test_a_listener_that_asks_is_notified_and_otherwise_nobody_is(app, db):
+    spy = db.connect(autocommit=True)
+    spy.execute("LISTEN clearway")
+
+    def notified():
+        app.schedule("job")
+        db.run("NOTIFY clearway, 'end'")
+        heard = []
+        while "end" not in heard:
+            heard += [notice.payload for notice in spy.notifies(timeout=10, stop_after=1)]
+        return "" in heard
+
+    assert not notified()
+    listener = app._database.dialect.listen()
+    listener.wait(0)
+    assert notified()
+    listener.close()
+    eventually(lambda: not notified())
+
+
+def test_a_listener_polls_while_a_commit_would_be_silent(app, db):
+    caller = db.connect()
+    app.schedule("job", connection=caller)
+    listener = app._database.dialect.listen()
+    assert [listener.wait(0) for _ in range(3)] == [True] * 3
+    caller.commit()
+    assert [listener.wait(0) for _ in range(2)] == [True, False]
+    listener.close()
