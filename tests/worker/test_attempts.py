@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 import sqlalchemy as sa
 
-from clearway import RetryMeLater, TransactionError
+from clearway import InvalidInputError, RetryMeLater, TransactionError
 from clearway.testing import run_until_idle
 from clearway.worker.inline import inline_worker
 from support.sql import run, write
@@ -200,3 +200,30 @@ def test_a_coroutine_does_not_freeze_the_loop_for_the_write_lock_of_another(app,
     run_until_idle(app)
     assert [a.outcome for a in app.progress(goals[1])] == ["interrupted", "achieved"]
     assert db.effects() == {str(goal.id): 1 for goal in goals}
+
+
+@pytest.mark.databases("postgresql", "mysql")
+def test_a_handler_that_commits_in_sql_and_then_raises_is_not_retried(app, db):
+    def handler(goal):
+        write(goal.connection, "before")
+        run(goal.connection, "COMMIT")
+        raise ValueError
+
+    attempt_of(app, handler)
+    assert (db.effects(), app.goals()[0].state) == ({"before": 1}, "given_up")
+
+
+def test_a_refused_call_that_is_caught_never_commits_half_of_its_plans(app, db):
+    old = app.plan("old")
+    app.schedule_many([old])
+
+    def careless(connection):
+        with suppress(InvalidInputError):
+            app.schedule_many([app.plan("new", args=[1]), old], connection=connection)
+
+    with pytest.raises(TransactionError):
+        app.transaction(careless)
+    caller = db.connect()
+    careless(caller)
+    caller.commit()
+    assert [goal.handler for goal in app.goals()] == ["old"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
@@ -26,6 +27,8 @@ class HostedTransaction:
         self.begun = False
         self.escaped = False
         """Whether users' code has ended the transaction, so that its writes may have committed."""
+        self.spoiled: Exception | None = None
+        """An error of the engine's that came between two of its writes."""
         self._on_begin = on_begin
         self._pooled: PoolProxiedConnection | None = None
         self._connection: Connection = None
@@ -82,6 +85,10 @@ class HostedTransaction:
 
     def reclaim(self) -> None:
         """Users' code is done: flush its session, and check that the transaction is intact."""
+        if self.spoiled is not None:
+            raise TransactionError(
+                f"this was caught, but has left half of its work: {self.spoiled}"
+            )
         if self._session is not None:
             self._session.commit()
         if self._connection is None:
@@ -89,6 +96,12 @@ class HostedTransaction:
         if not self.database.dialect.reclaim_hosted(self._connection, self.tag):
             self.escaped = True
             raise refuse_commit()
+
+    def look_for_escape(self) -> None:
+        """Users' code has failed. It may have committed before that."""
+        if self._connection is not None:
+            with suppress(Exception):
+                self.escaped = not self.database.dialect.reclaim_hosted(self._connection, self.tag)
 
     def commit(self) -> None:
         if self._connection is not None:

@@ -157,13 +157,14 @@ class SQLite(Dialect):
             connection.execute("UPDATE clearway_meta SET version = version WHERE 0")
         else:
             self.begin(connection)
+        connection.execute("SAVEPOINT clearway_call")
         try:
             yield
-            if ours:
-                connection.execute("COMMIT")
-        finally:
-            if ours and connection.in_transaction:
-                connection.execute("ROLLBACK")
+        except BaseException:
+            if connection.in_transaction:
+                connection.execute("ROLLBACK" if ours else "ROLLBACK TO clearway_call")
+            raise
+        connection.execute("COMMIT" if ours else "RELEASE clearway_call")
 
     def is_unavailable(self, error: BaseException) -> bool:
         return getattr(driver_error(error), "sqlite_errorcode", 0) & 0xFF in _UNAVAILABLE

@@ -14,7 +14,7 @@ from typing import Any
 from clearway.assets import emitting, lineage
 from clearway.assets.model import EventRow
 from clearway.db.transaction import Transaction
-from clearway.errors import DatabaseUnavailableError, GiveUp, InvalidInputError, TransactionError
+from clearway.errors import DatabaseUnavailableError, GiveUp, InvalidInputError
 from clearway.goals import claiming, shortcuts
 from clearway.goals.claiming import Lease
 from clearway.goals.finishing import Finished, Report, Yield, finish
@@ -205,15 +205,17 @@ class Attempt(Unit):
                     if finished.accepted:
                         hosted.commit()
                         self.committed = finished
+            elif hosted is not None:
+                hosted.look_for_escape()
         except BaseException as error:
             # If the commit did go through, the fence discards this second report.
             self.report = self.raised(error)
-            if isinstance(error, TransactionError) and hosted is not None and hosted.escaped:
-                self.report.retry = None  # Running it again would repeat what it has committed.
         finally:
             self.ended = True
             if hosted is not None:
                 hosted.close()
+        if hosted is not None and hosted.escaped:
+            self.report.retry = None  # Running it again would repeat what it has committed.
         if self.begun and self.committed is None and self.report.outcome in SUCCESSES:
             self.report = Report(self.lease.id, self.lease.token)  # Only the lease is left.
 

@@ -9,6 +9,7 @@ from clearway.assets import emitting, lineage
 from clearway.assets.model import EventRow
 from clearway.db.hosted import HostedTransaction
 from clearway.db.transaction import Transaction
+from clearway.errors import InvalidInputError
 from clearway.goals.scheduling import Draft
 from clearway.values import new_id
 from clearway.worker.runtime import Runtime
@@ -54,7 +55,7 @@ class Unit:
     def schedule(self, drafts: Sequence[Draft]) -> None:
         self.wrote = True
         if self.begun or any(draft.plan._key is not None for draft in drafts):
-            lineage.store(self.transaction().statements(), drafts)
+            self._store(drafts)
         elif isinstance(self.drafts, list):
             self.drafts += drafts
         else:
@@ -72,6 +73,13 @@ class Unit:
     def on_commit(self, callback: Callable[[], object]) -> None:
         self.callbacks = [*self.callbacks, callback]
 
+    def _store(self, drafts: Sequence[Draft]) -> None:
+        try:
+            lineage.store(self.transaction().statements(), drafts)
+        except InvalidInputError as error:
+            self.transaction().spoiled = error
+            raise
+
     def _append(self, tx: Transaction, rows: Sequence[EventRow]) -> None:
         new = emitting.append(tx, rows)
         if self.runtime.listeners:
@@ -86,6 +94,6 @@ class Unit:
     def _flush(self) -> None:
         drafts, rows, self.drafts, self.events = self.drafts, self.events, (), ()
         if drafts:
-            lineage.store(self.transaction().statements(), drafts)
+            self._store(drafts)
         if rows:
             self._append(self.transaction().statements(), rows)

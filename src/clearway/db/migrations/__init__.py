@@ -28,9 +28,8 @@ def scripts(dialect_name: str) -> dict[int, str]:
 
 
 def statements(script: str) -> list[str]:
-    return re.findall(
-        r"\S(?:\$\$.*?\$\$|.)*?(?=;[ \t]*$)", re.sub(r"(?m)^--.*", "", script), re.M | re.S
-    )
+    uncommented = re.sub(r"(?m)^--.*", "", script)
+    return re.findall(r"(\S(?:\$\$.*?\$\$|.)*?);[ \t]*$", uncommented, re.M | re.S)
 
 
 def stored_version(dialect: Dialect, connection: Connection) -> int:
