@@ -1,6 +1,7 @@
 """The app under the faults. Each piece of work ends in one row of `effects`, under its own name."""
 
 import os
+import select
 import time
 import zlib
 from datetime import timedelta
@@ -9,6 +10,10 @@ from clearway import App, Retry
 from clearway.assets import Asset, PartitionMapper
 from support.jobs import pass_gate, settings_from_environment
 from support.sql import run, write
+
+if "FAKETIME" in os.environ:
+    # libfaketime fails Python's sleep with EINVAL when it leaves the monotonic clock alone.
+    time.sleep = lambda seconds: select.select([], [], [], seconds)
 
 ticks = Asset("ticks")
 SETTLING = "settling"

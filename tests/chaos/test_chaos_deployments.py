@@ -10,6 +10,7 @@ import pytest
 
 from chaos.scene import effects_of
 from chaos.web_server import submissions
+from clearway.testing import advance
 from support.pgbouncer import PgBouncer
 from support.server_process import ServerNotInstalled
 from support.waiting import eventually
@@ -47,7 +48,7 @@ def test_a_workers_clock_is_off(scene, db, minutes):
     assert round((scene.app.get(pinned).result - time.time()) / 600) == minutes / 10
     assert [scene.lease_of(worker) for worker in (skewed, healthy)] == leases
     assert scene.app.get(later).state == "waiting_for_date"
-    scene.app.retry(later)
+    advance(scene.app, timedelta(minutes=5))
     scene.audit()
 
 
