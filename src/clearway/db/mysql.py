@@ -143,6 +143,7 @@ class MySQL(Dialect):
             connection = watched(self._driver.Connection)(**options)
         except TypeError as error:
             raise ConfigurationError(f"the database URL is wrong: {error}") from None
+        connection.notice_dropped_packets(self.patience)
         self._is_mariadb = "MariaDB" in connection.get_server_info()
         self.flavour = "mariadb" if self._is_mariadb else "mysql"
         connection.query("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")

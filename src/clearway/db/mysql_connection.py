@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import select
+import socket
 import time
 from functools import cache
 from typing import Any
@@ -51,6 +53,24 @@ class Watched:
     def set_patience(self, seconds: float | None) -> None:
         """mysqlclient cannot change this once it has connected."""
         self._read_timeout = self._write_timeout = seconds
+
+    def notice_dropped_packets(self: Any, seconds: float) -> None:
+        """Users' statements have no read timeout, so only TCP can tell that the server is gone."""
+        options = {
+            "TCP_KEEPIDLE": 15,
+            "TCP_KEEPINTVL": 5,
+            "TCP_KEEPCNT": 3,
+            "TCP_USER_TIMEOUT": min(round(seconds * 1000), 2**31 - 1),
+        }
+        descriptor = self._sock.fileno() if hasattr(self, "_sock") else self.fileno()
+        blocking = os.get_blocking(descriptor)
+        with socket.socket(fileno=os.dup(descriptor)) as twin:
+            os.set_blocking(descriptor, blocking)  # A default timeout would have changed it.
+            if twin.family in (socket.AF_INET, socket.AF_INET6):
+                twin.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+                for name, value in options.items():
+                    if hasattr(socket, name):
+                        twin.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
     def is_alive(self: Any) -> bool:
         if not self.open:

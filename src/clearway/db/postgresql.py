@@ -111,6 +111,8 @@ class PostgreSQL(Dialect):
             "keepalives_idle": 15,
             "keepalives_interval": 5,
             "keepalives_count": 3,
+            # No keepalive is sent while a statement awaits its acknowledgement.
+            "tcp_user_timeout": min(round(self.patience * 1000), 2**31 - 1),
             "fallback_application_name": "clearway",
         }
         options |= _speller().create_connect_args(self.url)[1]

@@ -13,6 +13,7 @@ from typing import Any
 
 from clearway.assets import emitting, lineage
 from clearway.assets.model import EventRow
+from clearway.db.hosted import HostedTransaction
 from clearway.db.transaction import Transaction
 from clearway.errors import DatabaseUnavailableError, GiveUp, InvalidInputError
 from clearway.goals import claiming, shortcuts
@@ -195,16 +196,9 @@ class Attempt(Unit):
         try:
             if hosted is not None and self.report.outcome in SUCCESSES:
                 hosted.reclaim()
-                if hosted.begun and self.is_plain and shortcuts.apply_to(hosted.database):
-                    marked = shortcuts.achieve_and_commit(hosted.connection(), self.report)
-                    if marked is not None:
-                        self.committed = Finished.of({self.lease.id: marked})
-                        self.committed.unsettled = self.wrote
-                elif hosted.begun:
-                    finished = record(hosted.statements(), self.runtime, [self], wait=True)
-                    if finished.accepted:
-                        hosted.commit()
-                        self.committed = finished
+                # An outage from here on, such as a full disk, is not the handler's failure.
+                with self.runtime.database.explaining():
+                    self._commit(hosted)
             elif hosted is not None:
                 hosted.look_for_escape()
         except BaseException as error:
@@ -218,6 +212,18 @@ class Attempt(Unit):
             self.report.retry = None  # Running it again would repeat what it has committed.
         if self.begun and self.committed is None and self.report.outcome in SUCCESSES:
             self.report = Report(self.lease.id, self.lease.token)  # Only the lease is left.
+
+    def _commit(self, hosted: HostedTransaction) -> None:
+        if hosted.begun and self.is_plain and shortcuts.apply_to(hosted.database):
+            marked = shortcuts.achieve_and_commit(hosted.connection(), self.report)
+            if marked is not None:
+                self.committed = Finished.of({self.lease.id: marked})
+                self.committed.unsettled = self.wrote
+        elif hosted.begun:
+            finished = record(hosted.statements(), self.runtime, [self], wait=True)
+            if finished.accepted:
+                hosted.commit()
+                self.committed = finished
 
     def is_revoked(self) -> bool:
         if not self.revoked and time.monotonic() - self._checked_at > REVOKED_CHECK_SECONDS:
