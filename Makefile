@@ -9,7 +9,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no
 RUNTIME := .venv/.runtime-installed
 DEV := .venv/.dev-installed
 
-.PHONY: help demo test lint stress chaos pins
+.PHONY: bench bench-scale help demo test lint stress chaos pins
 
 help:
 	@echo 'make demo [CSV=path]   run the weather example'
@@ -17,6 +17,7 @@ help:
 	@echo 'make lint              check style, formatting, types and import layers'
 	@echo 'make stress            run the stress tests at full length'
 	@echo 'make chaos [ARGS=...]  run workers under every fault (some need root)'
+	@echo 'make bench             compare speeds with other engines; bench-scale for the rest'
 	@echo 'make pins [ARGS=-U]    rewrite requirements/*.txt (needs uv)'
 
 # A database server needs its driver, and only the development pins have those.
@@ -68,4 +69,24 @@ $(RUNTIME): requirements/runtime.txt pyproject.toml | $(BIN)/pip
 $(DEV): requirements/dev.txt $(RUNTIME)
 	@echo 'Installing the database drivers and development tools into .venv'
 	@$(INSTALL) -r requirements/dev.txt
+	@touch $@
+
+# The peers need Python 3.12 or newer, and get a venv of their own.
+BENCH := .venv-bench/bin/python
+
+bench: .venv-bench/.installed
+	$(BENCH) benchmarks/suite.py $(ARGS)
+
+bench-scale: .venv-bench/.installed
+	$(BENCH) benchmarks/scale.py $(ARGS)
+
+.venv-bench/.installed: benchmarks/requirements.txt requirements/runtime.txt
+	@for python in $(PYTHON) $(wildcard $(HOME)/.pyenv/versions/3.1[3-9]*/bin/python); do \
+		if "$$python" -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null; then \
+			exec "$$python" -m venv .venv-bench; \
+		fi; \
+	done; \
+	echo 'The peers need Python 3.12 or newer: make bench PYTHON=/path/to/python3.13' >&2; exit 1
+	$(BENCH) -m pip install --quiet --disable-pip-version-check \
+		-r benchmarks/requirements.txt -c requirements/runtime.txt --editable .
 	@touch $@

@@ -124,11 +124,16 @@ def million(server: PostgresServer) -> None:
 
 
 def graphs(server: PostgresServer) -> None:
+    """Building and running them. The small one is the median of runs before and after the large."""
+
+    def cost(build: Callable[[App, int], None], count: int) -> float:
+        with fresh(server) as (app, url):
+            return timed(lambda: build(app, count)) + drain(url, count)
+
     for build, small in ((chain, 1000), (join, 10_000)):
-        seconds = []
-        for count in (small, 10 * small):
-            with fresh(server) as (app, url):
-                seconds.append(timed(lambda: build(app, count)) + drain(url, count))  # noqa: B023
+        costs = [cost(build, count) for count in (small, small, 10 * small, small, small)]
+        large = costs.pop(2)
+        seconds = [statistics.median(costs), large]
         print(
             f"A {build.__name__} of {small:,}: {seconds[0]:.2f} s; of {10 * small:,}: "
             f"{seconds[1]:.2f} s, {seconds[1] / seconds[0]:.1f} times as long"

@@ -192,6 +192,8 @@ def make_plan(
     if isinstance(handler, Handler):
         known = handler._registration
         name: str | None = known.name
+    elif isinstance(handler, str) and (known := runtime.handlers.get(handler)):
+        name = handler
     else:
         name = None if handler is None else handler_name(runtime, handler)
         known = None if name is None else runtime.handlers.get(name)

@@ -13,6 +13,7 @@ import math
 import reprlib
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import uuid_utils
@@ -143,6 +144,7 @@ def to_micros(moment: datetime | timedelta, now: int = 0) -> int:
     return (moment - EPOCH) // MICROSECOND
 
 
+@lru_cache(maxsize=64)  # The goals of one call share their times.
 def to_datetime(micros: int) -> datetime:
     """Convert a stored time to a datetime in UTC."""
     return EPOCH + timedelta(0, 0, micros)

@@ -69,7 +69,6 @@ def on_connect(monkeypatch, app, sql):
         return connection
 
     app.close()
-    app._database._engines.clear()
     monkeypatch.setattr(dialect, "connect", configured)
 
 

@@ -1,5 +1,7 @@
 """PostgreSQL's hand-written statements do what the ordinary steps do."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
@@ -111,3 +113,35 @@ def test_a_listener_polls_while_a_commit_would_be_silent(app, db):
     caller.commit()
     assert [listener.wait(0) for _ in range(2)] == [True, False]
     listener.close()
+
+
+def test_a_transaction_begun_ahead_is_fenced_found_and_rolled_back_like_any_other(app, db):
+    writes = app.handler(lambda goal, name: write(goal.connection, name) if name else None)
+    goals = [writes.schedule(name) for name in ("first", "second", "cancelled", "fourth", None)]
+    with inline_worker(app._runtime) as worker:
+        attempts = [worker.claim() for _ in goals]
+        for attempt, following in zip(attempts, [*attempts[1:], None], strict=True):
+            attempt.run()
+            if attempt is attempts[2]:
+                app.cancel(goals[2])
+                eventually(lambda: attempts[2].hosted.lost)
+            attempt.conclude(following)
+            assert (following is not None and following.hosted._pooled is not None) == (
+                attempt.committed is not None
+            )
+            if attempt.committed is None:
+                worker._reporter.commit([attempt])
+    assert db.effects() == {"first": 1, "second": 1, "fourth": 1}
+    assert (
+        app.counts()["achieved"],
+        db.count("pg_stat_activity", "datname = current_database() AND state ^@ 'idle in'"),
+    ) == (4, 0)
+
+
+def test_a_watched_command_is_cut_off_when_patience_runs_out(app):
+    dialect = app._database.dialect
+    with closing(dialect.connect(hosting=True)) as connection, ThreadPoolExecutor(1) as thread:
+        connection.patience = 0.01
+        sent = thread.submit(connection.watched_command, "SELECT pg_sleep(60)")
+        eventually(lambda: dialect.watch() or sent.done())
+        assert dialect.is_unavailable(sent.exception())

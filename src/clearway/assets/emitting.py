@@ -49,28 +49,29 @@ def append(
     With `announce`, the worker that routes the events calls the listeners.
     """
     new = _without_repeats(tx, rows)
-    if attach_with is not None:
-        offer(tx, attach_with, new, wait=True)
-    tx.insert(
-        events,
-        [
-            {
-                "id": row.id,
-                "asset": row.asset,
-                "partition_key": row.partition_key,
-                "partition_id": partition_id(row.asset, row.partition_key),
-                "partition_date": row.partition_date,
-                "extra": row.extra,
-                "idempotency_key": row.idempotency_key,
-                "created_at": row.created_at,
-                "epoch": row.epoch,
-                "announce": announce,
-                "marked_at": row.created_at,
-                "retained_at": row.created_at,
-            }
-            for row in new
-        ],
-    )
+    with tx.gathering():
+        if attach_with is not None:
+            offer(tx, attach_with, new, wait=True)
+        tx.insert(
+            events,
+            [
+                {
+                    "id": row.id,
+                    "asset": row.asset,
+                    "partition_key": row.partition_key,
+                    "partition_id": partition_id(row.asset, row.partition_key),
+                    "partition_date": row.partition_date,
+                    "extra": row.extra,
+                    "idempotency_key": row.idempotency_key,
+                    "created_at": row.created_at,
+                    "epoch": row.epoch,
+                    "announce": announce,
+                    "marked_at": row.created_at,
+                    "retained_at": row.created_at,
+                }
+                for row in new
+            ],
+        )
     if len(new) < len(rows):
         stored = read_events(tx, {row.id for row in rows} - {row.id for row in new})
         stored |= {row.id: row for row in new}
@@ -78,8 +79,6 @@ def append(
             first = stored.get(row.id, row)  # An old snapshot may not show it.
             row.partition_key, row.partition_date = first.partition_key, first.partition_date
             row.extra, row.created_at = first.extra, first.created_at
-    if new:
-        tx.notify()
     return new
 
 

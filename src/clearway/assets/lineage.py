@@ -72,7 +72,7 @@ def as_outlet(outlet: object) -> NewEvent:
 
 def set_outlets(plan: Plan, outlets: Sequence[NewEvent]) -> None:
     if outlets:
-        plan._outlets = outlets
+        plan._outlets, plan._has_options = outlets, True
         plan._packed_outlets = pack([[e._asset, e._key, e._date, e._extra] for e in outlets])
 
 

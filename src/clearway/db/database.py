@@ -16,7 +16,7 @@ from sqlalchemy.pool import PoolProxiedConnection
 from clearway.db import migrations, urls
 from clearway.db.dialect import Connection, Dialect
 from clearway.db.transaction import Transaction
-from clearway.errors import DatabaseUnavailableError, InvalidInputError
+from clearway.errors import ClearwayError, DatabaseUnavailableError, InvalidInputError
 
 IDLE_CONNECTIONS = 16
 """How many a pool keeps. It opens more on demand, so nobody queues behind a handler."""
@@ -36,7 +36,8 @@ class Database:
     def __init__(self, url: str | sa.URL, *, patience: float = 30.0) -> None:
         self.url = urls.parse(url)
         self.patience = patience
-        self._engines: dict[bool, sa.Engine] = {}
+        self._idle: list[Connection] = []
+        self._hosts: sa.Engine | None = None
         self._lock = threading.Lock()
         self._schema_checked = False
         _databases.add(self)
@@ -54,36 +55,31 @@ class Database:
 
     def close(self) -> None:
         """Close the idle connections. Using the database again opens new ones."""
-        for engine in list(self._engines.values()):
-            engine.pool.dispose()
+        with suppress(IndexError):
+            while True:
+                _discard(self._idle.pop())
+        if self._hosts is not None:
+            self._hosts.pool.dispose()
 
-    def engine(self, *, hosting: bool) -> sa.Engine:
-        if hosting not in self._engines:
+    def hosts(self) -> sa.Engine:
+        """The pool for users' code. It is SQLAlchemy's, so that a session can be bound to it."""
+        if self._hosts is None:
             with self._lock:
-                if hosting not in self._engines:
-                    self._engines[hosting] = self._create_engine(hosting)
-        return self._engines[hosting]
+                self._hosts = self._hosts or sa.create_engine(
+                    self.dialect.url,
+                    creator=partial(self.dialect.connect, hosting=True),
+                    poolclass=sa.QueuePool,
+                    pool_size=IDLE_CONNECTIONS,
+                    max_overflow=-1,
+                    pool_use_lifo=True,
+                    pool_reset_on_return=None,
+                )
+        return self._hosts
 
-    def _create_engine(self, hosting: bool) -> sa.Engine:
-        dialect = self.dialect
-        engine = sa.create_engine(
-            dialect.url,
-            creator=partial(dialect.connect, hosting=hosting),
-            poolclass=sa.QueuePool,
-            pool_size=IDLE_CONNECTIONS,
-            max_overflow=-1,
-            pool_use_lifo=True,
-            pool_reset_on_return=None,
-        )
-        return engine
-
-    def checkout(self, *, hosting: bool = False) -> PoolProxiedConnection:
+    def checkout_host(self) -> PoolProxiedConnection:
         """Borrow a connection, passing over those that the server has closed meanwhile."""
         self.check_schema()
-        return self._checkout(hosting)
-
-    def _checkout(self, hosting: bool) -> PoolProxiedConnection:
-        pool = self.engine(hosting=hosting).pool
+        pool = self.hosts().pool
         for _ in range(IDLE_CONNECTIONS):
             pooled = pool.connect()
             if self.dialect.is_alive(pooled.dbapi_connection):
@@ -91,72 +87,70 @@ class Database:
             pooled.invalidate()
         return pool.connect()
 
+    def _checkout(self) -> Connection:
+        """The same for the engine. A plain list takes a tenth of the time of SQLAlchemy's pool."""
+        while True:
+            try:
+                connection = self._idle.pop()
+            except IndexError:
+                return self.dialect.connect(hosting=False)
+            if self.dialect.is_alive(connection):
+                return connection
+            _discard(connection)
+
+    def _checkin(self, connection: Connection, error: BaseException | None) -> None:
+        usable = error is None
+        if isinstance(error, Exception) and not self.dialect.is_unavailable(error):
+            with suppress(Exception):
+                connection.rollback()
+                usable = True
+        elif error is not None:
+            self.close()  # Whatever cut this connection off has probably cut off the idle ones too.
+        if usable and len(self._idle) < IDLE_CONNECTIONS:
+            self._idle.append(connection)
+        else:
+            _discard(connection)
+
     def check_schema(self) -> None:
         if not self._schema_checked:
-            with self.explaining(), self._returning(self._checkout(False)) as connection:
-                migrations.check_version(
-                    migrations.stored_version(self.dialect, connection), str(self)
-                )
+            with _Loan(self, begin=False) as tx:
+                version = migrations.stored_version(self.dialect, tx.connection)
+            migrations.check_version(version, str(self))
             self._schema_checked = True
 
-    @contextmanager
-    def _returning(self, pooled: PoolProxiedConnection) -> Iterator[Connection]:
-        connection: Connection = pooled.dbapi_connection
-        try:
-            yield connection
-        except BaseException as error:
-            try:
-                if not isinstance(error, Exception) or self.dialect.is_unavailable(error):
-                    # Whatever cut this connection off has probably cut off the idle ones too.
-                    pooled.invalidate()
-                    self.close()
-                else:
-                    connection.rollback()
-            except Exception:
-                pooled.invalidate()
-            raise
-        finally:
-            pooled.close()
+    def explain(self, error: BaseException | None) -> None:
+        """Turn the driver's word that the database is out of reach into a one-line error."""
+        if isinstance(error, ClearwayError):
+            return
+        if isinstance(error, Exception) and self.dialect.is_unavailable(error):
+            cause = " ".join(str(error).partition("\n")[0].split())
+            raise DatabaseUnavailableError(f"cannot use {self}: {cause}") from error
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
-        """Turn the driver's word that the database is out of reach into a one-line error."""
-        dialect = self.dialect
         try:
             yield
         except Exception as error:
-            if dialect.is_unavailable(error):
-                cause = " ".join(str(error).partition("\n")[0].split())
-                raise DatabaseUnavailableError(f"cannot use {self}: {cause}") from error
+            self.explain(error)
             raise
 
-    @contextmanager
-    def autocommit(self) -> Iterator[Transaction]:
+    def autocommit(self) -> _Loan:
         """A connection on which each statement stands alone. Reading blocks nobody."""
-        with self.explaining(), self._returning(self.checkout()) as connection:
-            yield Transaction(self.dialect, connection, own=True)
+        self.check_schema()
+        return _Loan(self, begin=False)
 
-    @contextmanager
-    def transaction(self) -> Iterator[Transaction]:
+    def transaction(self) -> _Loan:
         """A short transaction of the engine's own, at READ COMMITTED."""
-        with self.explaining(), self._returning(self.checkout()) as connection:
-            self.dialect.begin(connection)
-            yield Transaction(self.dialect, connection, own=True)
-            connection.commit()
+        self.check_schema()
+        return _Loan(self, begin=True)
 
-    @contextmanager
-    def statement(self) -> Iterator[Transaction]:
+    def statement(self) -> _Loan:
         """For a statement that writes, and is a transaction in itself.
 
         Behind a pooler it still gets a BEGIN, which brings the engine's settings with it.
         """
-        with self.explaining(), self._returning(self.checkout()) as connection:
-            if self.dialect.is_tuned(connection):
-                yield Transaction(self.dialect, connection, own=True)
-                return
-            self.dialect.begin(connection)
-            yield Transaction(self.dialect, connection, own=True)
-            connection.commit()
+        self.check_schema()
+        return _Loan(self, begin=None)
 
     @contextmanager
     def joining(self, given: Any) -> Iterator[Transaction]:
@@ -171,6 +165,47 @@ class Database:
         self.check_schema()
         with self.dialect.join(connection):
             yield Transaction(self.dialect, connection, own=False)
+
+
+class _Loan:
+    """One of the engine's connections, for the length of a `with` block."""
+
+    def __init__(self, database: Database, *, begin: bool | None) -> None:
+        self._database, self._begin = database, begin
+        self._connection: Connection = None
+
+    def __enter__(self) -> Transaction:
+        dialect = self._database.dialect
+        try:
+            self._connection = connection = self._database._checkout()
+            if self._begin is None:
+                self._begin = not dialect.is_tuned(connection)
+            if self._begin:
+                dialect.begin(connection)
+            return Transaction(dialect, connection, own=True)
+        except BaseException as error:
+            self._end(error)
+            raise
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None and self._begin:
+            try:
+                self._connection.commit()
+            except BaseException as failure:
+                self._end(failure)
+                raise
+        self._end(error)
+
+    def _end(self, error: BaseException | None) -> None:
+        if self._connection is not None:
+            self._database._checkin(self._connection, error)
+        if error is not None:
+            self._database.explain(error)
+
+
+def _discard(connection: Connection) -> None:
+    with suppress(Exception):
+        connection.close()
 
 
 def driver_connection(given: Any) -> Connection:
@@ -188,15 +223,15 @@ def driver_connection(given: Any) -> Connection:
 
 def _before_fork() -> None:
     for database in list(_databases):
-        if database._engines and database.dialect.prepare_fork():
+        if (database._idle or database._hosts) and database.dialect.prepare_fork():
             with suppress(Exception):
                 database.close()
 
 
 def _after_fork() -> None:
     for database in list(_databases):
-        _inherited.append(database._engines)
-        database._engines = {}
+        _inherited.append((database._idle, database._hosts))
+        database._idle, database._hosts = [], None
         database._lock = threading.Lock()
 
 

@@ -79,6 +79,13 @@ class Dialect(ABC):
     def insert(self, tx: Transaction, table: sa.Table, rows: Sequence[Values]) -> None:
         tx.run_many(insert_row(table, tuple(rows[0])), rows)
 
+    def insert_and_notify(
+        self, tx: Transaction, inserts: Sequence[tuple[sa.Table, Sequence[Values]]]
+    ) -> None:
+        for table, rows in inserts:
+            self.insert(tx, table, rows)
+        tx.notify()
+
     @abstractmethod
     def insert_missing(self, tx: Transaction, table: sa.Table, rows: Sequence[Values]) -> None:
         """Insert in the order given, leaving out rows whose primary key exists."""
@@ -125,6 +132,11 @@ class Dialect(ABC):
         With `lazily`, a database that has one writer begins only at the first write.
         """
 
+    def guard_hosted(self, connection: Connection, on_begin: Callable[[], None]) -> None:
+        """Hand a transaction that has just begun to users' code."""
+        on_begin()
+        connection.guarded = True
+
     @abstractmethod
     def reclaim_hosted(self, connection: Connection, tag: str) -> bool:
         """Take the transaction back from users' code. False if that may have committed it.
@@ -138,6 +150,9 @@ class Dialect(ABC):
 
     def abort_hosted(self, connection: Connection) -> None:  # noqa: B027
         """From another thread, free locks that `end_sessions` cannot reach."""
+
+    def watch(self) -> None:  # noqa: B027
+        """Enforce time limits that the driver cannot. A worker calls this all the time."""
 
     def end_sessions(self, tx: Transaction, tags: Sequence[str]) -> None:  # noqa: B027
         """End the server sessions whose open transactions carry these tags."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -17,6 +18,9 @@ from clearway.errors import TransactionError
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
+
+HEAD_START_SECONDS = 0.05
+"""A transaction that was begun ahead of time is not used later than this: its `now()` is stale."""
 
 
 class HostedTransaction:
@@ -34,6 +38,7 @@ class HostedTransaction:
         self._connection: Connection = None
         self._session: Session | None = None
         self._closed = False
+        self._passed_at = 0.0
         # A coroutine may be cancelled while a thread is still opening the transaction for it.
         self._lock = threading.RLock()
 
@@ -46,15 +51,35 @@ class HostedTransaction:
         if self._closed:
             raise TransactionError("the transaction has ended")
         dialect = self.database.dialect
-        if self._connection is None:
+        if self._connection is None and self._take_head_start():
+            dialect.guard_hosted(self._connection, self._begin)
+        elif self._connection is None:
             with self.database.explaining():
-                self._pooled = self.database.checkout(hosting=True)
+                self._pooled = self.database.checkout_host()
                 self._connection = self._pooled.dbapi_connection
                 dialect.begin_hosted(self._connection, self.tag, self._begin, lazily=not writing)
         elif writing and not self.begun:
             with self.database.explaining():
                 dialect.begin_hosted(self._connection, self.tag, self._begin, lazily=False)
         return self._connection
+
+    def pass_on(self, following: HostedTransaction) -> None:
+        """This has committed, and the same round trip has begun the next on its connection."""
+        following._pooled, following._passed_at = self._pooled, time.monotonic()
+        self._pooled = self._connection = None
+
+    @property
+    def can_pass_on(self) -> bool:
+        return self._session is None and self.database.dialect.is_tuned(self._connection)
+
+    def _take_head_start(self) -> bool:
+        if self._pooled is None:
+            return False
+        if time.monotonic() - self._passed_at > HEAD_START_SECONDS:
+            self._release()
+            return False
+        self._connection = self._pooled.dbapi_connection
+        return True
 
     def _begin(self) -> None:
         self.begun = True
@@ -66,7 +91,7 @@ class HostedTransaction:
             from sqlalchemy.orm import Session
 
             self.connection()
-            bind = sa.Connection(self.database.engine(hosting=True), self._pooled)
+            bind = sa.Connection(self.database.hosts(), self._pooled)
             bind.begin()
             self._session = Session(bind, join_transaction_mode="rollback_only")
         return self._session
@@ -117,12 +142,14 @@ class HostedTransaction:
         """Roll back unless committed, and give the connection back."""
         with self._lock:
             self._closed = True
-            pooled, self._pooled = self._pooled, None
-            connection, self._connection = self._connection, None
+            self._release()
+
+    def _release(self) -> None:
+        pooled, self._pooled, self._connection = self._pooled, None, None
         if pooled is None:
             return
         try:
-            self.database.dialect.reset_hosted(connection, self.tag)
+            self.database.dialect.reset_hosted(pooled.dbapi_connection, self.tag)
             if self._session is not None:
                 bind = self._session.get_bind()
                 assert isinstance(bind, sa.Connection)

@@ -173,8 +173,7 @@ class MySQL(Dialect):
         connection.query(f"SAVEPOINT {_HOSTED}")
         connection.intact = False
         connection.query(f"DO GET_LOCK('{tag}', 0)")
-        on_begin()
-        connection.guarded = True
+        self.guard_hosted(connection, on_begin)
         connection.set_patience(None)
 
     def reclaim_hosted(self, connection: Connection, tag: str) -> bool:

@@ -7,17 +7,16 @@ and no LISTEN, and the engine's settings last for one transaction.
 from __future__ import annotations
 
 import select
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
-from functools import cache
 from typing import Any
 
 import psycopg
 import sqlalchemy as sa
 from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
-from sqlalchemy.dialects import postgresql
 
+from clearway.db import postgresql_writes as writes
 from clearway.db.dialect import (
     Connection,
     Dialect,
@@ -29,7 +28,7 @@ from clearway.db.dialect import (
     refuse_commit,
 )
 from clearway.db.polling import PollingListener
-from clearway.db.postgresql_connection import PatientConnection
+from clearway.db.postgresql_connection import PatientConnection, cut_off_overdue
 from clearway.db.postgresql_listener import NotifyListener
 from clearway.db.sql import Compiled, Id
 from clearway.db.transaction import Transaction
@@ -65,15 +64,15 @@ class PostgreSQL(Dialect):
         self._settings = _PLANNER | {"idle_in_transaction_session_timeout": str(limit)}
 
     def sqlalchemy_dialect(self) -> sa.Dialect:
-        return _speller()
+        return writes.speller()
 
     def placeholder(self, name: str, type_: Type, compiled: Compiled) -> str:
-        return f"%({name})s::{_type_name(type_)}"
+        return f"%({name})s::{writes.type_name(type_)}"
 
     def among(self, column: str, name: str, type_: Type, compiled: Compiled) -> str:
         # The driver's own adapter for lists is written in Python, and many times slower.
         if isinstance(type_, Id):
-            compiled.converters[name] = _id_array
+            compiled.converters[name] = writes.id_array
             return f"{column} = ANY(%({name})s::uuid[])"
         compiled.converters[name] = lambda values: pack(list(values))
         return f"{column} = ANY(ARRAY(SELECT json_array_elements_text(%({name})s::json)))"
@@ -82,16 +81,30 @@ class PostgreSQL(Dialect):
         return "(extract(epoch FROM statement_timestamp()) * 1000000)::bigint"
 
     def select_id(self, column: str) -> str:
-        return _hex(column)
+        return writes.as_hex(column)
 
     def execute_replanned(self, cursor: Any, text: str, params: Values) -> None:
         cursor.execute(text, params, prepare=False)
 
     def insert(self, tx: Transaction, table: sa.Table, rows: Sequence[Values]) -> None:
-        _send(tx, _insert_text(table, tuple(rows[0])), rows)
+        for start in range(0, len(rows), ROWS_A_STATEMENT):
+            tx.cursor.execute(*writes.insert(table, rows[start : start + ROWS_A_STATEMENT]))
+
+    def insert_and_notify(
+        self, tx: Transaction, inserts: Sequence[tuple[sa.Table, Sequence[Values]]]
+    ) -> None:
+        if sum(len(rows) for _, rows in inserts) > ROWS_A_STATEMENT:
+            super().insert_and_notify(tx, inserts)
+            return
+        parts = [writes.insert(table, rows) for table, rows in inserts]
+        steps = ", ".join(f"step_{n} AS ({text})" for n, (text, _) in enumerate(parts))
+        values = [value for _, given in parts for value in given]
+        tx.cursor.execute(f"WITH {steps} SELECT clearway_notify()", values)
 
     def insert_missing(self, tx: Transaction, table: sa.Table, rows: Sequence[Values]) -> None:
-        _send(tx, f"{_insert_text(table, tuple(rows[0]))} ON CONFLICT (id) DO NOTHING", rows)
+        for start in range(0, len(rows), ROWS_A_STATEMENT):
+            text, values = writes.insert(table, rows[start : start + ROWS_A_STATEMENT])
+            tx.cursor.execute(f"{text} ON CONFLICT (id) DO NOTHING", values)
 
     def update(self, tx: Transaction, table: sa.Table, rows: Sequence[Values]) -> None:
         columns = tuple(name for name in rows[0] if name != "id")
@@ -102,8 +115,8 @@ class PostgreSQL(Dialect):
             tx.update_all(table, (row["id"] for row in rows), **values)
         else:
             given = {row["id"]: [row[name] for name in columns] for row in rows}
-            params = {"ids": _id_array(given), "rows": pack(given)}
-            tx.cursor.execute(_update_text(table, columns), params)
+            params = {"ids": writes.id_array(given), "rows": pack(given)}
+            tx.cursor.execute(writes.update_text(table, columns), params)
 
     def connect(self, *, hosting: bool) -> PatientConnection:
         options: dict[str, Any] = {
@@ -115,7 +128,7 @@ class PostgreSQL(Dialect):
             "tcp_user_timeout": min(round(self.patience * 1000), 2**31 - 1),
             "fallback_application_name": "clearway",
         }
-        options |= _speller().create_connect_args(self.url)[1]
+        options |= writes.speller().create_connect_args(self.url)[1]
         options["client_encoding"] = "utf8"
         try:
             connection = PatientConnection.connect(autocommit=True, **options)
@@ -165,8 +178,11 @@ class PostgreSQL(Dialect):
         connection.command(
             f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL application_name = '{tag}'"
         )
-        on_begin()
-        connection.guarded, connection.patience = True, None
+        self.guard_hosted(connection, on_begin)
+
+    def guard_hosted(self, connection: Connection, on_begin: Callable[[], None]) -> None:
+        super().guard_hosted(connection, on_begin)
+        connection.patience, connection.row_factory = None, tuple_row
 
     def reclaim_hosted(self, connection: Connection, tag: str) -> bool:
         connection.guarded, connection.patience = False, self.patience
@@ -184,9 +200,12 @@ class PostgreSQL(Dialect):
 
     def reset_hosted(self, connection: Connection, tag: str) -> None:
         connection.guarded, connection.patience = False, self.patience
-        connection.row_factory, connection.rolled_back = tuple_row, False
+        connection.rolled_back = False
         if connection.pgconn.transaction_status != TransactionStatus.IDLE:
             connection.rollback()
+
+    def watch(self) -> None:
+        cut_off_overdue()
 
     def end_sessions(self, tx: Transaction, tags: Sequence[str]) -> None:
         # Only sessions that this role may end: for any other, the function would raise.
@@ -253,50 +272,6 @@ class PostgreSQL(Dialect):
             connection.close()
             return PollingListener()
         return NotifyListener(connection)
-
-
-def _speller() -> sa.Dialect:
-    dialect: sa.Dialect = postgresql.psycopg.dialect(paramstyle="pyformat")  # type: ignore[no-untyped-call]
-    return dialect
-
-
-def _type_name(type_: Type) -> str:
-    return type_.compile(_speller())
-
-
-def _send(tx: Transaction, text: str, rows: Sequence[Values]) -> None:
-    """Send rows as one JSON parameter, which Python encodes in C."""
-    for start in range(0, len(rows), ROWS_A_STATEMENT):
-        tx.cursor.execute(text, [pack(rows[start : start + ROWS_A_STATEMENT])])
-
-
-def _records(table: sa.Table, columns: tuple[str, ...]) -> str:
-    typed = ", ".join(f'"{name}" {_type_name(table.c[name].type)}' for name in columns)
-    return f"json_to_recordset(%s::json) AS given ({typed})"
-
-
-@cache
-def _insert_text(table: sa.Table, columns: tuple[str, ...]) -> str:
-    names = ", ".join(f'"{name}"' for name in columns)
-    return f"INSERT INTO {table.name} ({names}) SELECT * FROM {_records(table, columns)}"
-
-
-@cache
-def _update_text(table: sa.Table, columns: tuple[str, ...]) -> str:
-    """Each row looks its values up in a jsonb object. A join could be planned inside out."""
-    changes = ", ".join(
-        f'"{name}" = (%(rows)s::jsonb -> {_hex("id")} ->> {n})::{_type_name(table.c[name].type)}'
-        for n, name in enumerate(columns)
-    )
-    return f"UPDATE {table.name} SET {changes} WHERE id = ANY(%(ids)s::uuid[])"
-
-
-def _hex(column: str) -> str:
-    return f"encode(uuid_send({column}), 'hex')"
-
-
-def _id_array(ids: Iterable[str]) -> str:
-    return "{" + ",".join(ids) + "}"
 
 
 DIALECT = PostgreSQL

@@ -2,12 +2,33 @@
 
 from __future__ import annotations
 
+import math
+import os
+import socket
+import threading
+import time
+from contextlib import suppress
 from typing import Any
 
 import psycopg
 from psycopg.pq import Escaping, ExecStatus
 
 from clearway.db.dialect import refuse_commit
+
+_watched: dict[PatientConnection, float] = {}
+_watching = threading.Lock()
+
+
+def cut_off_overdue() -> None:
+    """Make each `watched_command` that has run out of patience fail."""
+    with _watching:
+        for connection, give_up_at in list(_watched.items()):
+            if time.monotonic() > give_up_at:
+                with (
+                    suppress(OSError, psycopg.Error),
+                    socket.socket(fileno=os.dup(connection.pgconn.socket)) as twin,
+                ):
+                    twin.shutdown(socket.SHUT_RDWR)
 
 
 class PatientConnection(psycopg.Connection[Any]):
@@ -46,6 +67,22 @@ class PatientConnection(psycopg.Connection[Any]):
             raise psycopg.errors.error_from_result(results[-1])
         value: bytes | None = results[0].get_value(0, 0) if results[0].ntuples else None
         return value
+
+    def watched_command(self, text: str) -> None:
+        """Without the value, for busy threads: it lets go of the GIL once, and not ten times.
+
+        libpq has no time limit for this call, so `cut_off_overdue` has to be called meanwhile.
+        """
+        _watched[self] = time.monotonic() + (self.patience or math.inf)
+        try:
+            result = self.pgconn.exec_(text.encode())
+        finally:
+            with _watching:
+                del _watched[self]
+        if result.status == ExecStatus.FATAL_ERROR:
+            if self.closed:
+                raise psycopg.OperationalError(result.get_error_message())
+            raise psycopg.errors.error_from_result(result)
 
     def literal(self, text: str) -> str:
         return bytes(Escaping(self.pgconn).escape_literal(text.encode())).decode()

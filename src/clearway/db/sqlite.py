@@ -31,7 +31,8 @@ from clearway.db.transaction import Transaction
 from clearway.errors import ConfigurationError, InvalidInputError
 from clearway.values import derived_id, pack
 
-POLL_SECONDS = 0.02
+POLL_SECONDS, IDLE_POLL_SECONDS = 0.02, 0.1
+IDLE_AFTER_SECONDS = 0.5
 _UNAVAILABLE = {
     sqlite3.SQLITE_BUSY,
     sqlite3.SQLITE_CANTOPEN,
@@ -235,14 +236,16 @@ class _FileListener:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
         self._version: object = None
+        self._changed_at = 0.0
 
     def wait(self, timeout: float) -> bool:
         give_up_at = time.monotonic() + timeout
         while time.monotonic() < give_up_at:
-            time.sleep(POLL_SECONDS)
+            idle = time.monotonic() - self._changed_at > IDLE_AFTER_SECONDS
+            time.sleep(IDLE_POLL_SECONDS if idle else POLL_SECONDS)
             version = self._connection.execute("PRAGMA data_version").fetchall()
             if version != self._version:
-                self._version = version
+                self._version, self._changed_at = version, time.monotonic()
                 return True
         return False
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -41,6 +42,7 @@ class Transaction:
         """Whether `insert`, `update` or `delete` has written anything."""
         self.notified = False
         self._now: int | None = None
+        self._gathered: list[tuple[sa.Table, Sequence[Values]]] | None = None
 
     @property
     def now(self) -> int:
@@ -99,7 +101,24 @@ class Transaction:
         """Insert rows that all name the same columns."""
         if rows:
             self.changed = True
-            self.dialect.insert(self, table, rows)
+            if self._gathered is None:
+                self.dialect.insert(self, table, rows)
+            else:
+                self._gathered.append((table, rows))
+
+    @contextmanager
+    def gathering(self) -> Iterator[None]:
+        """Hold back the inserts of this block, which reads none of them, and then notify.
+
+        A database that can takes all of that in one round trip.
+        """
+        self._gathered = []
+        try:
+            yield
+        finally:
+            gathered, self._gathered = self._gathered, None
+        if gathered:
+            self.dialect.insert_and_notify(self, gathered)
 
     def insert_missing(self, table: sa.Table, rows: Sequence[Values]) -> None:
         """Insert the rows whose ids are new, in the order of the ids.

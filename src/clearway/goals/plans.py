@@ -62,6 +62,7 @@ class Plan:
     _partitions: Sequence[Any] = ()
     _outlets: Sequence[Any] = ()
     _packed_outlets: str | None = None
+    _has_options = False
     _any_mode = False
     _proceeds = False
     _blocked = False
@@ -104,6 +105,7 @@ class Plan:
                 f"unknown scheduling option {next(iter(unknown))!r}; the handler's own arguments "
                 "go in args= and kwargs=, or in .schedule(...)"
             )
+        self._has_options = True
         self._date = check_moment(precondition_date, "precondition_date")
         self._deadline = check_moment(deadline, "deadline")
         self._goals = goal_ids(precondition_goals)

@@ -30,6 +30,8 @@ from clearway.values import (
     unpack,
 )
 
+_FREE, _WAITING = Standing(), Standing(open=True)
+
 
 class Draft:
     """A plan with its times fixed. `deadline` applies where the plan has none of its own."""
@@ -57,7 +59,7 @@ class Draft:
         self.metadata = to_json(plan._metadata, "metadata") if plan._metadata else None
         self.stored: Goal | None = None
         """The goal that had this plan's idempotency key already."""
-        self.stand(Standing(open=bool(plan._goals or plan._partitions)))
+        self.stand(_WAITING if plan._goals or plan._partitions else _FREE)
 
     def stand(self, standing: Standing) -> None:
         blocked = self.plan._blocked
@@ -194,10 +196,12 @@ def _row(draft: Draft, has_dependents: bool) -> Values:
         "id": draft.id,
         "handler": draft.handler,
         "queue": plan._queue,
-        "state": draft.state.value,
+        "state": str(draft.state),
         "deadline": draft.deadline,
         "created_at": draft.created_at,
     }
+    if not (plan._has_options or plan._args or plan._kwargs or draft.metadata or has_dependents):
+        return row
     optional = (
         ("args", plan._args),
         ("kwargs", plan._kwargs),

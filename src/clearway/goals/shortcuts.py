@@ -13,6 +13,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from clearway.db.database import Database
+from clearway.db.hosted import HostedTransaction
 from clearway.db.migrations import VERSION
 from clearway.db.transaction import Transaction
 from clearway.goals.plans import Plan
@@ -150,21 +151,30 @@ def achieve(database: Database, reports: Sequence[Report]) -> dict[str, bool]:
     return achieved
 
 
-def achieve_and_commit(connection: Any, report: Report) -> bool | None:
+def achieve_and_commit(
+    hosted: HostedTransaction, report: Report, following: HostedTransaction | None
+) -> bool | None:
     """End a handler's own transaction. Return whether the goal is marked, or None if fenced off.
 
-    The COMMIT is on the wire already, so the function raises to stop it.
+    The COMMIT is on the wire already, so the function raises to stop it. The `following` handler's
+    transaction is begun in the same round trip. There is a backlog then, so any dependents are left
+    for settling to wake in a batch.
     """
+    connection = hosted.connection()
     result = "NULL" if report.result is None else connection.literal(report.result)
-    call = (
-        f"clearway_achieve('{report.id}', {report.token}, {report.duration}, {result}, {VERSION})"
-    )
+    values = f"'{report.id}', {report.token}, {report.duration}, {result}, {VERSION}"
+    call = f"SELECT clearway_achieve({values})"
     try:
-        return bool(connection.command(f"SELECT {call}; COMMIT") == b"t")
+        if following is None:
+            return bool(connection.command(f"{call}; COMMIT") == b"t")
+        tagging = f"SET LOCAL application_name = '{following.tag}'"
+        connection.watched_command(f"{call}; COMMIT AND CHAIN; {tagging}")
     except Exception as error:
         if getattr(error, "sqlstate", None) == "CW001":
             return None
         raise
+    hosted.pass_on(following)
+    return False
 
 
 def wake(database: Database, ids: Sequence[str]) -> bool:

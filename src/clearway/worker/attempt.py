@@ -190,7 +190,7 @@ class Attempt(Unit):
         leads_to_more = self.drafts or self.events or self.lease.outlets
         return self.report.outcome is AttemptOutcome.ACHIEVED and not leads_to_more
 
-    def conclude(self) -> None:
+    def conclude(self, following: Attempt | None = None) -> None:
         """Commit the handler's writes, if it has any, with the goal's new state or not at all."""
         hosted = self.hosted
         try:
@@ -198,7 +198,7 @@ class Attempt(Unit):
                 hosted.reclaim()
                 # An outage from here on, such as a full disk, is not the handler's failure.
                 with self.runtime.database.explaining():
-                    self._commit(hosted)
+                    self._commit(hosted, following)
             elif hosted is not None:
                 hosted.look_for_escape()
         except BaseException as error:
@@ -213,9 +213,12 @@ class Attempt(Unit):
         if self.begun and self.committed is None and self.report.outcome in SUCCESSES:
             self.report = Report(self.lease.id, self.lease.token)  # Only the lease is left.
 
-    def _commit(self, hosted: HostedTransaction) -> None:
+    def _commit(self, hosted: HostedTransaction, following: Attempt | None) -> None:
         if hosted.begun and self.is_plain and shortcuts.apply_to(hosted.database):
-            marked = shortcuts.achieve_and_commit(hosted.connection(), self.report)
+            # Another goal of the same handler will most likely want a transaction too.
+            alike = following is not None and following.registration is self.registration
+            ahead = following.transaction() if following and alike and hosted.can_pass_on else None
+            marked = shortcuts.achieve_and_commit(hosted, self.report, ahead)
             if marked is not None:
                 self.committed = Finished.of({self.lease.id: marked})
                 self.committed.unsettled = self.wrote

@@ -109,13 +109,18 @@ class ThreadLane(Lane):
         return taken
 
     def _work(self, seat: int) -> None:
+        following: Attempt | None = None
         while True:
-            attempt = self._waiting.get()
+            attempt, following = following or self._waiting.get(), None
             self._begin(seat, attempt, 0)
             attempt.run()
             if attempt.registration.timeout is not None:
                 self.limits.release(attempt, seat)
-            attempt.conclude()
+            # Not if it has callbacks, which run here and may keep the next goal waiting.
+            if attempt.hosted is not None and not attempt.callbacks:
+                with suppress(queue.Empty):
+                    following = self._waiting.get_nowait()
+            attempt.conclude(following)
             self.done(attempt)
             self.board.leave(seat)
             # Not exact under concurrency, and it need not be: it only sizes the next claim.

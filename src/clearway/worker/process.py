@@ -21,7 +21,7 @@ from clearway.worker.runtime import Runtime
 from clearway.worker.settler import Settler, log_trouble
 from clearway.worker.signals import Signals
 
-TICK, LEAVING_TICK = 0.1, 0.01
+TICK, LEAVING_TICK = 0.25, 0.01
 LAST_WORDS_SECONDS = 2.0
 """For outcomes that are ready, and callbacks that are running, when the process has to go."""
 REPLACE_AFTER_SECONDS = 1.0
@@ -75,6 +75,7 @@ class Process:
                 executor.retire()
                 logger.info("Process %d takes no more goals", os.getpid())
             executor.limits.enforce()
+            self.runtime.database.dialect.watch()
             if executor.limits.overrun or self._is_spent():
                 executor.retire()
             if executor.retiring:

@@ -301,6 +301,8 @@ BEGIN
     RETURNING marked_at IS NOT NULL INTO marked;
     IF NOT FOUND THEN
         RAISE 'the attempt at goal % has lost its lease', goal USING ERRCODE = 'CW001';
+    ELSIF marked THEN
+        PERFORM clearway_notify();
     END IF;
     RETURN marked;
 END
