@@ -99,7 +99,7 @@ def report(runs: Runs, picture: Path | None) -> None:
                 f"| {target.least:g}{'' if ratio >= target.least else ', missed'} |"
             )
     for case in OTHER_PEERS:
-        if runs[case]:
+        if runs[case] and all(case != target.peer for target in TARGETS):
             print(f"{case}: {median(runs[case])}")
     if picture:
         chart.draw(bars, picture)

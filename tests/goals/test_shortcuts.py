@@ -145,3 +145,41 @@ def test_a_watched_command_is_cut_off_when_patience_runs_out(app):
         sent = thread.submit(connection.watched_command, "SELECT pg_sleep(60)")
         eventually(lambda: dialect.watch() or sent.done())
         assert dialect.is_unavailable(sent.exception())
+
+
+def test_a_handlers_isolation_level_does_not_pass_to_the_next(app):
+    @app.handler
+    def level(goal, strict):
+        if strict:
+            goal.connection.execute("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE")
+        return goal.connection.execute("SHOW transaction_isolation").fetchone()[0]
+
+    goals = [level.schedule(True), level.schedule(False)]
+    with inline_worker(app._runtime) as worker:
+        first, second = worker.claim(), worker.claim()
+        first.run()
+        first.conclude(second)
+        worker.perform(second)
+    assert [app.get(goal).result for goal in goals] == ["serializable", "read committed"]
+
+
+@pytest.mark.parametrize("outcome", [None, RetryMeLater(precondition_date=timedelta(days=1))])
+def test_a_deferred_constraint_does_not_wait_while_it_holds_the_goal(app, db, outcome):
+    db.run("CREATE TABLE parents (id int PRIMARY KEY); INSERT INTO parents VALUES (1)")
+    db.run("CREATE TABLE children (parent int REFERENCES parents INITIALLY DEFERRED)")
+
+    @app.handler
+    def adopt(goal):
+        goal.connection.execute("INSERT INTO children VALUES (1)")
+        return outcome
+
+    goal, other = adopt.schedule(), db.connect()
+    other.execute("SELECT FROM parents FOR UPDATE")
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(run_until_idle, app)
+        try:
+            db.wait_until_blocked()
+            assert db.run("SELECT id FROM clearway_goals FOR UPDATE NOWAIT") == [(goal.id,)]
+        finally:
+            other.rollback()
+    assert (running.result(), db.count("children")) == (1, 1)

@@ -1,6 +1,7 @@
 """Whatever a handler returns, raises or does to its transaction is recorded."""
 
 import asyncio
+import multiprocessing
 from contextlib import suppress
 from datetime import timedelta
 
@@ -227,3 +228,25 @@ def test_a_refused_call_that_is_caught_never_commits_half_of_its_plans(app, db):
     careless(caller)
     caller.commit()
     assert [goal.handler for goal in app.goals()] == ["old"]
+
+
+def test_a_process_forked_by_a_handler_schedules_in_a_transaction_of_its_own(app):
+    def handler(goal):
+        child = multiprocessing.get_context("fork").Process(target=app.schedule, args=["forked"])
+        child.start()
+        child.join()
+
+    attempt_of(app, handler)
+    assert len(app.goals(handler="forked")) == 1
+
+
+def test_large_results_commit_together(app):
+    goals = [
+        app.handler(name=f"h{n}")(lambda goal, n: str(n) * 4_000_000).schedule(n) for n in range(3)
+    ]
+    with inline_worker(app._runtime) as worker:
+        attempts = [worker.claim() for _ in goals]
+        for attempt in attempts:
+            attempt.run()
+        worker._reporter.commit(attempts)
+    assert [set(app.get(goal).result) for goal in goals] == [{"0"}, {"1"}, {"2"}]

@@ -144,6 +144,9 @@ class Dialect(ABC):
         TransactionError if it is broken in another way.
         """
 
+    def run_deferred(self, connection: Connection) -> None:  # noqa: B027
+        """Check deferred constraints now. They may wait, which must not happen after the fence."""
+
     @abstractmethod
     def reset_hosted(self, connection: Connection, tag: str) -> None:
         """Roll back whatever is open, and undo what `begin_hosted` set."""

@@ -36,7 +36,7 @@ from clearway.errors import ConfigurationError, TransactionError
 from clearway.values import pack
 
 MIGRATION_LOCK = 0x636C6561_72776179  # "clearway"
-ROWS_A_STATEMENT = 5000
+ROWS_A_STATEMENT, BYTES_AN_UPDATE = 5000, 10_000_000
 
 # Every query of the engine is meant to follow an index. A queue's statistics are always out of
 # date, and a plan made while a table was empty would otherwise scan it once it has filled.
@@ -108,7 +108,8 @@ class PostgreSQL(Dialect):
 
     def update(self, tx: Transaction, table: sa.Table, rows: Sequence[Values]) -> None:
         columns = tuple(name for name in rows[0] if name != "id")
-        if len(rows) == 1 or not isinstance(table.c.id.type, Id):
+        size = sum(len(v) for row in rows for v in row.values() if isinstance(v, str))
+        if len(rows) == 1 or size > BYTES_AN_UPDATE or not isinstance(table.c.id.type, Id):
             super().update(tx, table, rows)
         elif all(row[name] == rows[0][name] for row in rows for name in columns):
             values = {name: rows[0][name] for name in columns}
@@ -175,9 +176,7 @@ class PostgreSQL(Dialect):
         # Without autocommit, what is written after a stray ROLLBACK still does not commit.
         if connection.autocommit:
             connection.autocommit = False
-        connection.command(
-            f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL application_name = '{tag}'"
-        )
+        connection.command(connection.beginning(tag))
         self.guard_hosted(connection, on_begin)
 
     def guard_hosted(self, connection: Connection, on_begin: Callable[[], None]) -> None:
@@ -197,6 +196,9 @@ class PostgreSQL(Dialect):
             raise refuse_commit()
         # The server reports this setting whenever it changes, as it does when the transaction ends.
         return bool(connection.pgconn.parameter_status(b"application_name") == tag.encode())
+
+    def run_deferred(self, connection: Connection) -> None:
+        connection.command("SET CONSTRAINTS ALL IMMEDIATE")
 
     def reset_hosted(self, connection: Connection, tag: str) -> None:
         connection.guarded, connection.patience = False, self.patience

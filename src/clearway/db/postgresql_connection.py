@@ -84,6 +84,10 @@ class PatientConnection(psycopg.Connection[Any]):
                 raise psycopg.OperationalError(result.get_error_message())
             raise psycopg.errors.error_from_result(result)
 
+    def beginning(self, tag: str) -> str:
+        """The statements that begin a transaction for users' code."""
+        return f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL application_name = '{tag}'"
+
     def literal(self, text: str) -> str:
         return bytes(Escaping(self.pgconn).escape_literal(text.encode())).decode()
 

@@ -6,7 +6,6 @@ the ordinary to that step. `tests/goals/test_shortcuts.py` holds the two to the 
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from functools import cache
@@ -25,6 +24,8 @@ if TYPE_CHECKING:
 
 MOST_WOKEN = 20
 """For more finished goals than this, the batches of the ordinary step are quicker."""
+LONGEST_RESULT = 20_000
+"""A batch's results travel in one jsonb value, which holds 256 MB."""
 
 # No row if the schema is another release's. The ordinary step then says so.
 _CLOCK = f"""
@@ -132,23 +133,20 @@ def claim(
     return rows
 
 
-def achieve(database: Database, reports: Sequence[Report]) -> dict[str, bool]:
-    """Achieve the goals that pass the fence and are not locked. Say if each is marked."""
-    by_token = defaultdict(list)
-    for report in reports:
-        by_token[report.token].append(report)
-    achieved: dict[str, bool] = {}
+def achieve(database: Database, token: int, reports: Sequence[Report]) -> dict[str, bool]:
+    """Achieve those of one claim's goals that pass the fence and are not locked.
+
+    Return whether each is marked.
+    """
+    durations = {report.id: report.duration for report in reports}
+    params = {
+        "token": str(token),
+        "ids": f"{{{','.join(durations)}}}",
+        "durations": pack(durations),
+        "results": pack({r.id: r.result for r in reports if r.result is not None}),
+    }
     with database.statement() as tx:
-        for token, group in by_token.items():
-            durations = {report.id: report.duration for report in group}
-            params = {
-                "token": str(token),
-                "ids": f"{{{','.join(durations)}}}",
-                "durations": pack(durations),
-                "results": pack({r.id: r.result for r in group if r.result is not None}),
-            }
-            achieved.update(tx.cursor.execute(_ACHIEVE, params).fetchall())
-    return achieved
+        return dict(tx.cursor.execute(_ACHIEVE, params).fetchall())
 
 
 def achieve_and_commit(
@@ -167,8 +165,7 @@ def achieve_and_commit(
     try:
         if following is None:
             return bool(connection.command(f"{call}; COMMIT") == b"t")
-        tagging = f"SET LOCAL application_name = '{following.tag}'"
-        connection.watched_command(f"{call}; COMMIT AND CHAIN; {tagging}")
+        connection.watched_command(f"{call}; COMMIT; {connection.beginning(following.tag)}")
     except Exception as error:
         if getattr(error, "sqlstate", None) == "CW001":
             return None

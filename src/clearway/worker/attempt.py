@@ -48,7 +48,8 @@ class Attempt(Unit):
     _checked_at = 0.0
 
     def __init__(self, runtime: Runtime, lease: Lease, claimed_at: float) -> None:
-        self.runtime, self.lease, self.claimed_at = runtime, lease, claimed_at
+        super().__init__(runtime)
+        self.lease, self.claimed_at = lease, claimed_at
         self.registration = runtime.handlers[lease.handler]
         self.deadline = lease.deadline
 
@@ -223,6 +224,7 @@ class Attempt(Unit):
                 self.committed = Finished.of({self.lease.id: marked})
                 self.committed.unsettled = self.wrote
         elif hosted.begun:
+            hosted.database.dialect.run_deferred(hosted.connection())
             finished = record(hosted.statements(), self.runtime, [self], wait=True)
             if finished.accepted:
                 hosted.commit()

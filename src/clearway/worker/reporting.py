@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from uuid import UUID
 
@@ -35,11 +36,16 @@ class Reporter:
         DatabaseUnavailableError means that all are to be given again. That is safe even if the
         commit went through, because of the fence.
         """
-        database = self.runtime.database
-        if shortcuts.apply_to(database) and (plain := [a for a in attempts if a.is_plain]):
-            achieved = shortcuts.achieve(database, [attempt.report for attempt in plain])
+        by_claim = defaultdict(list)
+        for attempt in attempts if shortcuts.apply_to(self.runtime.database) else ():
+            if attempt.is_plain and len(attempt.report.result or "") < shortcuts.LONGEST_RESULT:
+                by_claim[attempt.lease.token].append(attempt)
+        done: set[str] = set()
+        for token, plain in by_claim.items():
+            achieved = shortcuts.achieve(self.runtime.database, token, [a.report for a in plain])
             self.follow_up(plain, Finished.of(achieved))
-            attempts = [attempt for attempt in attempts if attempt.report.id not in achieved]
+            done.update(achieved)
+        attempts = [attempt for attempt in attempts if attempt.report.id not in done]
         return self._commit(attempts) if attempts else []
 
     def _commit(self, attempts: Sequence[Attempt]) -> list[Attempt]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
@@ -106,8 +107,9 @@ class Runtime:
         self.handlers |= names
 
     def unit(self) -> Unit | None:
+        """A task that has outlived its handler has none, and nor has a process forked from one."""
         unit = self.current.get()
-        return None if unit is None or unit.ended else unit
+        return None if unit is None or unit.ended or unit.pid != os.getpid() else unit
 
     def announce(self, rows: Sequence[EventRow]) -> None:
         """Call the listeners for events that have committed."""

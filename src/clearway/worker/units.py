@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -9,7 +10,7 @@ from clearway.assets import emitting, lineage
 from clearway.assets.model import EventRow
 from clearway.db.hosted import HostedTransaction
 from clearway.db.transaction import Transaction
-from clearway.errors import InvalidInputError
+from clearway.errors import InvalidInputError, TransactionError
 from clearway.goals.scheduling import Draft
 from clearway.values import new_id
 from clearway.worker.runtime import Runtime
@@ -35,12 +36,14 @@ class Unit:
     ended = False
 
     def __init__(self, runtime: Runtime) -> None:
-        self.runtime = runtime
+        self.runtime, self.pid = runtime, os.getpid()
 
     def tag(self) -> str:
         return f"clearway {new_id()}"
 
     def transaction(self) -> HostedTransaction:
+        if self.pid != os.getpid():
+            raise TransactionError("a forked process cannot use its parent's transaction")
         if self.hosted is None:
             self.hosted = HostedTransaction(self.runtime.database, self.tag(), self._flush)
         return self.hosted

@@ -291,6 +291,8 @@ DECLARE
     moment bigint;
     marked boolean;
 BEGIN
+    -- A deferred constraint may wait for another handler, and must not hold the goal meanwhile.
+    SET CONSTRAINTS ALL IMMEDIATE;
     SELECT (extract(epoch FROM statement_timestamp()) * 1000000)::bigint + clock_offset
     INTO moment FROM clearway_meta WHERE id = 1 AND version = expected;
     UPDATE clearway_goals SET state = 'achieved', leased = false, version = version + 1,
