@@ -109,6 +109,10 @@ def million(server: PostgresServer) -> None:
         schedule(app, 100_000)
         return 100_000 / drain(url, 100_000)
 
+    def share(app: App, url: str) -> float:
+        with fresh(server) as empty:
+            return rate(app, url) / rate(*empty)
+
     for kind in ("finished", "dated"):
         with fresh(server) as (app, url):
             if kind == "finished":
@@ -116,11 +120,13 @@ def million(server: PostgresServer) -> None:
                 drain(url, MILLION, peak_memory)
             else:
                 schedule(app, MILLION, precondition_date=timedelta(days=1))
-            shares = []
-            for _ in range(3):
-                with fresh(server) as empty:
-                    shares.append(rate(app, url) / rate(*empty))
-            print(f"Drain rate beside a million {kind} goals: {statistics.median(shares):.0%}")
+            first = share(app, url)
+            with closing(server.connect(url)) as connection:
+                connection.execute("VACUUM")  # Autovacuum would, within minutes.
+            later = statistics.median(share(app, url) for _ in range(3))
+            print(
+                f"Drain rate beside a million {kind} goals: {first:.0%}; once vacuumed {later:.0%}"
+            )
 
 
 def graphs(server: PostgresServer) -> None:

@@ -9,7 +9,7 @@ import psutil
 from clearway.app import App
 from clearway.goals import leases
 from clearway.values import MICROSECOND, check_duration
-from clearway.worker.inline import inline_worker
+from clearway.worker.inline import work_inline
 from clearway.worker.membership import host_name
 from clearway.worker.settler import Settler
 
@@ -27,16 +27,7 @@ def run_until_idle(app: App) -> int:
 
     Return the number of attempts. A handler's failure is recorded on its goal, and not raised.
     """
-    attempts = 0
-    with inline_worker(app._runtime) as worker:
-        app.activate()
-        settler = Settler(app._runtime)
-        while True:
-            settler.settle()
-            if (attempt := worker.claim()) is None:
-                return attempts
-            worker.perform(attempt)
-            attempts += 1
+    return work_inline(app._runtime)
 
 
 def advance(app: App, delta: timedelta) -> None:

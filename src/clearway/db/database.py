@@ -6,7 +6,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property, partial
 from typing import Any
 
@@ -48,6 +48,11 @@ class Database:
     @cached_property
     def dialect(self) -> Dialect:
         return urls.dialect_for(self.url, self.patience)
+
+    @property
+    def is_borrowed(self) -> bool:
+        """Whether the engine is working on a connection that only this thread can use."""
+        return False
 
     def migrate(self) -> list[int]:
         with self.explaining():
@@ -134,17 +139,17 @@ class Database:
             self.explain(error)
             raise
 
-    def autocommit(self) -> _Loan:
+    def autocommit(self) -> AbstractContextManager[Transaction]:
         """A connection on which each statement stands alone. Reading blocks nobody."""
         self.check_schema()
         return _Loan(self, begin=False)
 
-    def transaction(self) -> _Loan:
+    def transaction(self) -> AbstractContextManager[Transaction]:
         """A short transaction of the engine's own, at READ COMMITTED."""
         self.check_schema()
         return _Loan(self, begin=True)
 
-    def statement(self) -> _Loan:
+    def statement(self) -> AbstractContextManager[Transaction]:
         """For a statement that writes, and is a transaction in itself.
 
         Behind a pooler it still gets a BEGIN, which brings the engine's settings with it.
@@ -152,9 +157,12 @@ class Database:
         self.check_schema()
         return _Loan(self, begin=None)
 
-    @contextmanager
-    def joining(self, given: Any) -> Iterator[Transaction]:
+    def joining(self, given: Any) -> AbstractContextManager[Transaction]:
         """Write in a caller's transaction, on the caller's own connection."""
+        return self._joining(given)
+
+    @contextmanager
+    def _joining(self, given: Any) -> Iterator[Transaction]:
         connection = driver_connection(given)
         if not self.dialect.accepts(connection):
             kind = f"{type(connection).__module__}.{type(connection).__qualname__}"

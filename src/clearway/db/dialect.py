@@ -106,6 +106,9 @@ class Dialect(ABC):
     def cursor(self, connection: Connection) -> Any:
         """A cursor that returns tuples, however the connection is configured."""
 
+    def recognise(self, connection: Connection) -> None:  # noqa: B027
+        """Learn which server this is, where that changes the spelling."""
+
     def is_alive(self, connection: Connection) -> bool:
         """Whether an idle connection is still of use, found without a round trip."""
         return True
@@ -242,6 +245,8 @@ def driver_error(error: BaseException) -> BaseException:
     """The driver's error that a framework has wrapped in its own, or else `error` itself."""
     if isinstance(error, sa.exc.DBAPIError) and error.orig is not None:
         return error.orig
+    if type(error).__module__ == "django.db.utils" and error.__cause__ is not None:
+        return error.__cause__
     return error
 
 

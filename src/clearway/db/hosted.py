@@ -26,6 +26,9 @@ HEAD_START_SECONDS = 0.05
 class HostedTransaction:
     """It takes a connection only when asked for one. `tag` finds its session on the server."""
 
+    takes_shortcuts = True
+    """Whether the connection is one of the engine's making."""
+
     def __init__(self, database: Database, tag: str, on_begin: Callable[[], None]) -> None:
         self.database, self.tag = database, tag
         self.begun = False

@@ -144,8 +144,7 @@ class MySQL(Dialect):
         except TypeError as error:
             raise ConfigurationError(f"the database URL is wrong: {error}") from None
         connection.notice_dropped_packets(self.patience)
-        self._is_mariadb = "MariaDB" in connection.get_server_info()
-        self.flavour = "mariadb" if self._is_mariadb else "mysql"
+        self.recognise(connection)
         connection.query("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
         if not hosting:
             # With `wait_timeout`, a process that is stopped in a transaction loses its locks.
@@ -156,6 +155,10 @@ class MySQL(Dialect):
                 "optimizer_switch = 'index_merge=off'"
             )
         return connection
+
+    def recognise(self, connection: Connection) -> None:
+        self._is_mariadb = "MariaDB" in connection.get_server_info()
+        self.flavour = "mariadb" if self._is_mariadb else "mysql"
 
     def cursor(self, connection: Connection) -> Any:
         return connection.cursor(_cursor_class(connection))

@@ -198,7 +198,8 @@ class PostgreSQL(Dialect):
         return bool(connection.pgconn.parameter_status(b"application_name") == tag.encode())
 
     def run_deferred(self, connection: Connection) -> None:
-        connection.command("SET CONSTRAINTS ALL IMMEDIATE")
+        # Deferring again matters where the commit is only a savepoint, as in Django's tests.
+        connection.execute("SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED")
 
     def reset_hosted(self, connection: Connection, tag: str) -> None:
         connection.guarded, connection.patience = False, self.patience

@@ -32,6 +32,10 @@ _writers: dict[str, weakref.ref[HostingConnection]] = {}
 """The connection that last took each file's write lock."""
 
 
+def is_read(sql: str) -> bool:
+    return _READS.match(sql) is not None
+
+
 class HostingCursor(sqlite3.Cursor):
     connection: HostingConnection
     _rows: Iterator[Any] = iter(())
@@ -79,7 +83,7 @@ class HostingConnection(sqlite3.Connection):
             raise sqlite3.OperationalError("interrupted")
         if _ENDS.match(sql) or (self.begun and not self.in_transaction):
             raise refuse_commit()
-        if not self.begun and not _READS.match(sql):
+        if not self.begun and not is_read(sql):
             self.begin()
 
     def begin(self) -> None:

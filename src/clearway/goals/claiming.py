@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from clearway.db.database import Database
 from clearway.db.schema import goals, now, workers
-from clearway.db.sql import Select, Statement, among, any_row, locking, param
+from clearway.db.sql import Row, Select, Statement, among, any_row, locking, param
 from clearway.db.transaction import Transaction
 from clearway.goals import shortcuts
 from clearway.goals.model import GoalState
@@ -48,6 +48,21 @@ class Appetite:
     """Only goals that are due within this many microseconds."""
     suspects: bool | None = False
     """Only goals whose process has died under them, none of those, or (None) either kind."""
+    excluding: bool = False
+    """Whether `handlers` are the ones that they cannot run."""
+
+    @property
+    def params(self) -> dict[str, object]:
+        return {
+            "handlers": list(self.handlers),
+            "listed": int(not self.excluding),
+            "queues": self.queues,
+            "horizon": self.horizon,
+        }
+
+
+def _has_handler() -> sa.ColumnElement[bool]:
+    return sa.case((among(_g.handler, "handlers"), 1), else_=0) == param("listed")
 
 
 def new_token() -> int:
@@ -59,7 +74,7 @@ def _runnable(suspects: bool | None) -> list[sa.ColumnElement[bool]]:
     conditions = [
         _READY,
         _g.leased == sa.false(),
-        among(_g.handler, "handlers"),
+        _has_handler(),
         _g.deadline <= now() + param("horizon"),
     ]
     if suspects is not None:
@@ -101,7 +116,7 @@ def _by_ready_index(query: Select) -> Select:
 
 @cache
 def _candidates(suspects: bool | None) -> Statement:
-    query = sa.select(_g.deadline, _g.id).where(
+    query = sa.select(_g.deadline, _g.id, _g.handler).where(
         _g.queue == param("queue", _g.queue), *_runnable(suspects)
     )
     # Suspects are few and have an index of their own.
@@ -163,7 +178,7 @@ def claim(
     leases: list[Lease] = []
     while True:
         with database.autocommit() as reader:
-            ids = _pick(reader, appetite, limit - len(leases), skipped)
+            ids = [row.id for row in _pick(reader, appetite, limit - len(leases), skipped)]
         if not ids:
             break
         with database.transaction() as tx:
@@ -185,25 +200,25 @@ def claim(
     return sorted(leases)
 
 
-def _pick(tx: Transaction, appetite: Appetite, limit: int, skipped: set[str]) -> list[str]:
+def _pick(tx: Transaction, appetite: Appetite, limit: int, skipped: set[str]) -> list[Row]:
     found = []
     for queue in appetite.queues or list(_ready_queues(tx)):
         found += tx.rows(
             _candidates(appetite.suspects),
             queue=queue,
-            handlers=appetite.handlers,
-            horizon=appetite.horizon,
             limit=limit + len(skipped),
+            **appetite.params,
         )
-    return [row.id for row in sorted(found) if row.id not in skipped][:limit]
+    return [row for row in sorted(found) if row.id not in skipped][:limit]
 
 
-def has_ready(tx: Transaction, appetite: Appetite) -> bool:
-    return bool(_pick(tx, appetite, 1, set()))
+def first_handler(tx: Transaction, appetite: Appetite) -> str | None:
+    """The handler of the goal that a claim would take."""
+    return next((row.handler for row in _pick(tx, appetite, 1, set())), None)
 
 
 def _served(by_queue: bool) -> list[sa.ColumnElement[bool]]:
-    return [among(_g.handler, "handlers"), *([among(_g.queue, "queues")] if by_queue else [])]
+    return [_has_handler(), *([among(_g.queue, "queues")] if by_queue else [])]
 
 
 def ready_for(by_queue: bool) -> Select:
@@ -214,7 +229,7 @@ def ready_for(by_queue: bool) -> Select:
     queues = _queues()
     name = queues.selected_columns[0]
     due = _g.deadline <= now() + param("horizon")
-    ready = sa.select(_g.id).where(_READY, _g.queue == name, due, among(_g.handler, "handlers"))
+    ready = sa.select(_g.id).where(_READY, _g.queue == name, due, _has_handler())
     queues = queues.where(any_row(ready.order_by(_g.deadline)))
     return queues.where(among(name, "queues")) if by_queue else queues
 
@@ -233,8 +248,7 @@ def _suspects(by_queue: bool) -> Statement:
 
 def count_suspects(tx: Transaction, appetite: Appetite, limit: int) -> int:
     """How many goals, up to `limit`, are waiting to be run alone."""
-    params = {"handlers": appetite.handlers, "queues": appetite.queues, "horizon": appetite.horizon}
-    return len(tx.rows(_suspects(appetite.queues is not None), limit=limit, **params))
+    return len(tx.rows(_suspects(appetite.queues is not None), limit=limit, **appetite.params))
 
 
 @Statement

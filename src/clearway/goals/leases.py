@@ -22,6 +22,8 @@ from clearway.goals.locked import session_tag
 from clearway.goals.model import AttemptOutcome
 from clearway.values import pack, to_datetime, unpack
 
+ANY_HANDLER = ""
+"""Among a worker's handlers: it looks names up as it meets them. No real name is empty."""
 _w, _g = workers.c, goals.c
 
 
@@ -37,8 +39,11 @@ class Worker:
     fingerprints: dict[str, str]
     started_at: datetime
 
+    def has(self, handler: str) -> bool:
+        return handler in self.handlers or ANY_HANDLER in self.handlers
+
     def serves(self, handler: str, queue: str) -> bool:
-        return handler in self.handlers and (self.queues is None or queue in self.queues)
+        return self.has(handler) and (self.queues is None or queue in self.queues)
 
 
 def register(

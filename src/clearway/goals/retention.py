@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Collection
 from typing import Any
 
 import sqlalchemy as sa
@@ -17,6 +18,8 @@ from clearway.values import SECOND
 DEPENDENCIES_A_BATCH = 2000
 ASK_AGAIN_AFTER = 60 * SECOND
 """The least time between two looks at a row, or a short retention would keep it due for ever."""
+Sparing = Callable[[Transaction, Collection[str]], set[str]]
+"""Given goals that are about to be purged, it returns those that the application still needs."""
 _g, _d = goals.c, dependencies.c
 
 
@@ -77,10 +80,12 @@ def _attempts() -> sa.ClauseElement:
     return sa.select(attempts.c.id).where(among(attempts.c.goal_id, "ids"))
 
 
-def purge(tx: Transaction, ids: list[str], after: After) -> int:
+def purge(sparing: Sparing | None, tx: Transaction, ids: list[str], after: After) -> int:
     """Delete goals with their rows. One with many dependencies takes several batches."""
     rows = {row.id: row for row in tx.among(_lock_goals, ids) if row.marked_at is None}
     needed = {id_ for id_, is_needed in tx.among(_needed, rows) if is_needed}
+    if sparing is not None:
+        needed |= sparing(tx, rows.keys() - needed)
     tx.update_all(goals, needed, retained_at=tx.now)
     doomed = rows.keys() - needed
 

@@ -61,7 +61,8 @@ WHERE id = ANY(ARRAY(
         SELECT id, deadline FROM clearway_goals
         WHERE state = 'waiting_for_worker' AND queue = queues.name AND NOT leased AND crashes = 0
             AND deadline <= (SELECT now FROM clock) + %(horizon)s::bigint
-            AND handler = ANY(ARRAY(SELECT json_array_elements_text(%(handlers)s::json)))
+            AND (handler = ANY(ARRAY(SELECT json_array_elements_text(%(handlers)s::json))))
+                <> %(excluding)s
         ORDER BY deadline, id LIMIT %(limit)s::bigint FOR NO KEY UPDATE SKIP LOCKED
     ) AS ready
     WHERE EXISTS (SELECT FROM clearway_workers WHERE id = %(worker)s::text)
@@ -124,6 +125,7 @@ def claim(
         "limit": str(limit),
         "horizon": str(appetite.horizon),
         "handlers": pack(appetite.handlers),
+        "excluding": appetite.excluding,
         "queues": pack(appetite.queues),
     }
     with database.statement() as tx:

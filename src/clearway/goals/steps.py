@@ -9,10 +9,10 @@ from clearway.goals import dependencies, leases, retention, timers
 from clearway.goals.finishing import Limits
 
 EXPIRE_WORKERS = "expire workers"
-PURGE_BATCH = 200
+PURGE_BATCH = 1000
 
 
-def goal_steps(limits: Limits) -> list[Step]:
+def goal_steps(limits: Limits, sparing: retention.Sparing | None = None) -> list[Step]:
     return [
         Step(EXPIRE_WORKERS, leases.expired_workers, leases.expire),
         Step("reclaim goals", leases.orphans, partial(leases.reclaim, limits)),
@@ -23,5 +23,5 @@ def goal_steps(limits: Limits) -> list[Step]:
             dependencies.marked_dependencies,
             dependencies.settle_marked_dependencies,
         ),
-        Step("purge goals", retention.old_goals, retention.purge, PURGE_BATCH),
+        Step("purge goals", retention.old_goals, partial(retention.purge, sparing), PURGE_BATCH),
     ]

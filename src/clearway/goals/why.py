@@ -138,6 +138,6 @@ def what_workers_lack(handler: str, queue: str, workers: Sequence[Worker]) -> st
         return None
     if not workers:
         return f"no worker is running that has the handler {handler}"
-    if any(handler in worker.handlers for worker in workers):
+    if any(worker.has(handler) for worker in workers):
         return f"no worker that has the handler {handler} serves the queue {queue}"
     return f"no worker has the handler {handler}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import threading
 import time
 import traceback
@@ -17,7 +18,7 @@ from clearway.db.hosted import HostedTransaction
 from clearway.db.transaction import Transaction
 from clearway.errors import DatabaseUnavailableError, GiveUp, InvalidInputError
 from clearway.goals import claiming, shortcuts
-from clearway.goals.claiming import Lease
+from clearway.goals.claiming import Appetite, Lease
 from clearway.goals.finishing import Finished, Report, Yield, finish
 from clearway.goals.locked import session_tag
 from clearway.goals.model import AllDone, AttemptOutcome, RetryMeLater, RetryMeLaterException
@@ -215,7 +216,8 @@ class Attempt(Unit):
             self.report = Report(self.lease.id, self.lease.token)  # Only the lease is left.
 
     def _commit(self, hosted: HostedTransaction, following: Attempt | None) -> None:
-        if hosted.begun and self.is_plain and shortcuts.apply_to(hosted.database):
+        is_short = hosted.takes_shortcuts and shortcuts.apply_to(hosted.database)
+        if hosted.begun and self.is_plain and is_short:
             # Another goal of the same handler will most likely want a transaction too.
             alike = following is not None and following.registration is self.registration
             ahead = following.transaction() if following and alike and hosted.can_pass_on else None
@@ -296,3 +298,19 @@ def describe(error: BaseException) -> tuple[str, str]:
     return storable(f"{name}: {text}" if text else name, MAX_MESSAGE), storable(
         trace, MAX_TRACEBACK
     )
+
+
+def take(
+    runtime: Runtime, appetite: Appetite, limit: int, worker: str, token: int
+) -> list[Attempt]:
+    """Claim goals. Any whose handler then turns out not to be found go back at once."""
+    while True:
+        found = claiming.claim(runtime.database, appetite, limit, worker, os.getpid(), token)
+        claimed_at = time.monotonic()
+        strangers = [
+            lease for lease in found if appetite.excluding and not runtime.find(lease.handler)
+        ]
+        if not strangers:
+            return [Attempt(runtime, lease, claimed_at) for lease in found]
+        with runtime.database.transaction() as tx:
+            finish(tx, [Report(lease.id, token) for lease in found], runtime.limits, wait=True)

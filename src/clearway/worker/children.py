@@ -131,7 +131,8 @@ class Child:
         """What became of a goal that the dead process had leased."""
         report = Report(row.id, row.token)
         if row.id in self._overdue:
-            handler = self.runtime.handlers[row.handler]
+            handler = self.runtime.find(row.handler)
+            assert handler is not None
             report.outcome, report.retry = AttemptOutcome.FAILED, handler.retry
             report.message = time_limit_message(handler.timeout)
         elif not self._blameless and (row.id in self._running or not self._running):

@@ -12,7 +12,7 @@ from dataclasses import replace
 from clearway.goals import claiming, leases
 from clearway.goals.claiming import Appetite
 from clearway.goals.finishing import Report, finish
-from clearway.worker.attempt import Attempt
+from clearway.worker.attempt import Attempt, take
 from clearway.worker.board import Board
 from clearway.worker.lanes import MAX_PREFETCH, STALE_SECONDS, AsyncLane, Lane, ThreadLane
 from clearway.worker.limits import TimeLimits
@@ -63,16 +63,22 @@ class Executor:
         handlers, options = self.runtime.handlers, self.options
         plain = [name for name, handler in handlers.items() if not handler.is_async]
         coroutines = [name for name, handler in handlers.items() if handler.is_async]
-        appetite = Appetite(plain, options.queues, options.horizon, suspects=self.solo)
+        appetite = replace(
+            self.runtime.appetite(plain, options.queues, options.horizon), suspects=self.solo
+        )
         # The narrowest tier claims first, which leaves the others free for what it may not take.
         tiers = sorted(options.tiers, key=lambda tier: tier.horizon)[-1 if self.solo else 0 :]
         wanted: list[tuple[type[ThreadLane | AsyncLane], Appetite, int]] = [
             *((ThreadLane, replace(appetite, horizon=t.horizon), t.threads) for t in tiers),
-            (AsyncLane, replace(appetite, handlers=coroutines), options.async_tasks),
+            (
+                AsyncLane,
+                replace(appetite, handlers=coroutines, excluding=False),
+                options.async_tasks,
+            ),
         ]
         lanes: list[Lane] = []
         for kind, taste, size in wanted:
-            if taste.handlers:
+            if taste.handlers or taste.excluding:
                 first = lanes[-1].seats.stop if lanes else 0
                 seats = range(first, first + (1 if self.solo else size))
                 lane = kind(taste, seats, board, self.limits, self._done, self._wake)
@@ -164,16 +170,13 @@ class Executor:
     def _claim(self, appetite: Appetite, limit: int) -> list[Attempt]:
         token, runtime = claiming.new_token(), self.runtime
         try:
-            found = claiming.claim(
-                runtime.database, appetite, limit, self.worker, os.getpid(), token
-            )
+            found = take(runtime, appetite, limit, self.worker, token)
         except BaseException:
             # It may have committed all the same, or may be about to.
             self._doubtful[token] = time.monotonic() + 2 * runtime.settings.patience
             raise
         self.claimed += len(found)
-        claimed_at = time.monotonic()
-        return [Attempt(runtime, lease, claimed_at) for lease in found]
+        return found
 
     def _resolve_doubts(self) -> None:
         """Hand back the goals of claims whose answer was lost."""

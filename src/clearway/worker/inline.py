@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import asyncio
-import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from clearway.errors import DatabaseUnavailableError
 from clearway.goals import claiming
-from clearway.worker.attempt import Attempt
+from clearway.worker.attempt import Attempt, take
 from clearway.worker.executor import LOCKED_PAUSE
 from clearway.worker.membership import Membership
 from clearway.worker.reporting import Reporter
 from clearway.worker.runtime import Runtime
+from clearway.worker.settler import Settler, activate
 
 
 class InlineWorker:
@@ -27,16 +27,11 @@ class InlineWorker:
 
     def claim(self) -> Attempt | None:
         """Lease the most urgent goal that is ready."""
-        appetite = claiming.Appetite(list(self.runtime.handlers), suspects=True)
+        appetite = self.runtime.appetite(list(self.runtime.handlers), None, claiming.NO_HORIZON)
         with self.runtime.database.autocommit() as tx:
             suspects = claiming.count_suspects(tx, appetite, 1)
         appetite = replace(appetite, suspects=None if suspects else False)
-        token = claiming.new_token()
-        for lease in claiming.claim(
-            self.runtime.database, appetite, 1, self.name, os.getpid(), token
-        ):
-            return Attempt(self.runtime, lease, time.monotonic())
-        return None
+        return next(iter(take(self.runtime, appetite, 1, self.name, claiming.new_token())), None)
 
     def perform(self, attempt: Attempt) -> None:
         if attempt.registration.is_async:
@@ -66,6 +61,9 @@ def inline_worker(runtime: Runtime) -> Iterator[InlineWorker]:
                 membership.renew()
 
     renewing = threading.Thread(target=renew, daemon=True)
+    if runtime.database.is_borrowed:
+        membership.hold()
+        stop.set()
     renewing.start()
     try:
         yield InlineWorker(runtime, membership.name)
@@ -73,3 +71,17 @@ def inline_worker(runtime: Runtime) -> Iterator[InlineWorker]:
         stop.set()
         renewing.join()
         membership.leave()
+
+
+def work_inline(runtime: Runtime, is_enough: Callable[[int], bool] = lambda attempts: False) -> int:
+    """Settle and run ready goals until none is left, and return the number of attempts."""
+    attempts = 0
+    with inline_worker(runtime) as worker:
+        activate(runtime, runtime.database)
+        settler = Settler(runtime)
+        while True:
+            settler.settle()
+            if is_enough(attempts) or (attempt := worker.claim()) is None:
+                return attempts
+            worker.perform(attempt)
+            attempts += 1

@@ -12,7 +12,7 @@ from clearway.db.sql import Row
 from clearway.goals import leases
 from clearway.goals.finishing import Report, finish
 from clearway.goals.locked import session_tag
-from clearway.values import MICROSECOND, storable
+from clearway.values import MAX_DURATION, MICROSECOND, storable
 from clearway.worker.runtime import Runtime
 
 
@@ -36,7 +36,7 @@ class Membership:
             host=host_name(),
             pid=os.getpid(),
             queues=queues,
-            handlers=list(runtime.handlers),
+            handlers=[*runtime.handlers, *[leases.ANY_HANDLER] * runtime.takes_any_name],
             fingerprints={item.name: item.fingerprint for item in declared},  # type: ignore[attr-defined]
             lease=self._lease,
         )
@@ -46,6 +46,10 @@ class Membership:
         if self.database.dialect.single_writer:
             leases.note(self.database, self.name, self._lease)
         return leases.renew(self.database, self.name, self._lease)
+
+    def hold(self) -> None:
+        """Keep the lease without renewing it, for a worker that no other process can see."""
+        leases.renew(self.database, self.name, MAX_DURATION // MICROSECOND)
 
     def leave(self) -> None:
         leases.unregister(self.database, self.name)

@@ -10,15 +10,18 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from clearway.assets.consumers import Consumer
 from clearway.assets.model import Event, EventRow
 from clearway.db.database import Database
+from clearway.db.hosted import HostedTransaction
 from clearway.errors import DefinitionError, InvalidInputError
+from clearway.goals.claiming import Appetite
 from clearway.goals.finishing import Limits
 from clearway.goals.model import Retry
 from clearway.goals.plans import Plan
+from clearway.goals.retention import Sparing
 from clearway.values import check_count, check_duration
 
 if TYPE_CHECKING:
@@ -95,6 +98,42 @@ class Runtime:
         default_factory=lambda: ContextVar("clearway_unit", default=None)
     )
     """The handler or `app.transaction` that this thread or task is in."""
+    takes_any_name: ClassVar[bool] = False
+    """Whether `resolve` may find handlers that were never declared."""
+    unknown: list[str] = field(default_factory=list)
+    """Names that `resolve` has not found."""
+    _resolved: set[str] = field(default_factory=set)
+
+    def resolve(self, name: str) -> Registration | None:
+        return None
+
+    def find(self, name: str) -> Registration | None:
+        if name not in self.handlers and name not in self.unknown:
+            if registration := self.resolve(name):
+                self.handlers[name] = registration
+                self._resolved.add(name)
+            else:
+                self.unknown.append(name)
+        return self.handlers.get(name)
+
+    def forget_resolved(self) -> None:
+        self.unknown.clear()
+        while self._resolved:
+            del self.handlers[self._resolved.pop()]
+
+    def appetite(
+        self, names: Sequence[str], queues: Sequence[str] | None, horizon: int
+    ) -> Appetite:
+        """For the handlers `names`; or for all that are not known to be unknown, as that grows."""
+        if self.takes_any_name:
+            return Appetite(self.unknown, queues, horizon, excluding=True)
+        return Appetite(names, queues, horizon)
+
+    def host(self, unit: Unit) -> HostedTransaction:
+        return HostedTransaction(self.database, unit.tag(), unit.flush)
+
+    def sparing(self) -> Sparing | None:
+        return None
 
     @property
     def limits(self) -> Limits:

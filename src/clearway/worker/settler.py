@@ -42,7 +42,7 @@ class Settler:
         self.runtime = runtime
         self.steps = Steps(
             [
-                *goal_steps(runtime.limits),
+                *goal_steps(runtime.limits, runtime.sparing()),
                 Step("tick", periodic.ticks_due, partial(periodic.tick, runtime.periodics)),
                 *asset_steps(
                     runtime.consumers, runtime.settings.default_deadline, runtime.announce

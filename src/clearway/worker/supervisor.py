@@ -12,9 +12,11 @@ import os
 import signal
 import threading
 import time
+from dataclasses import replace
 from functools import partial
 
 from clearway.db.database import Database
+from clearway.db.transaction import Transaction
 from clearway.errors import ConfigurationError, SchemaError
 from clearway.goals import claiming
 from clearway.worker.board import Phase
@@ -48,7 +50,7 @@ class Supervisor:
             min(1.0, lease / 4) if runtime.database.dialect.single_writer else max(2, lease / 4)
         )
         self.database = Database(runtime.database.url, patience=patience)
-        self.appetite = claiming.Appetite(list(runtime.handlers), options.queues, options.horizon)
+        self.appetite = runtime.appetite(list(runtime.handlers), options.queues, options.horizon)
         by_queue = options.queues is not None
         self._settler = Settler(
             runtime, partial(claiming.ready_for, by_queue), partial(claiming.running_for, by_queue)
@@ -203,13 +205,21 @@ class Supervisor:
     def _look_for_work(self) -> None:
         appetite = self.appetite
         with self.database.autocommit() as tx:
+            if appetite.excluding:
+                self._has_ready(tx, replace(appetite, suspects=True))
             self._suspects = claiming.count_suspects(tx, appetite, MAX_SOLO)
-            busy_anyway = self.options.once and claiming.has_ready(tx, appetite)
+            busy_anyway = self.options.once and self._has_ready(tx, appetite)
         if self.options.once and not busy_anyway:
-            served = {"handlers": appetite.handlers, "queues": appetite.queues}
-            params = self._settler.params | served | {"horizon": appetite.horizon}
+            params = self._settler.params | appetite.params
             due, busy = self._settler.steps.probe(self.database, params)
             self._at_rest = not due and not any(busy)
+
+    def _has_ready(self, tx: Transaction, appetite: claiming.Appetite) -> bool:
+        """Each name that is not found narrows the appetite, so this ends."""
+        while (name := claiming.first_handler(tx, appetite)) is not None:
+            if self.runtime.find(name):
+                return True
+        return False
 
     def _say_farewell(self) -> bool:
         done = threading.Event()

@@ -45,7 +45,7 @@ class Unit:
         if self.pid != os.getpid():
             raise TransactionError("a forked process cannot use its parent's transaction")
         if self.hosted is None:
-            self.hosted = HostedTransaction(self.runtime.database, self.tag(), self._flush)
+            self.hosted = self.runtime.host(self)
         return self.hosted
 
     @property
@@ -94,7 +94,7 @@ class Unit:
             stored = emitting.read_events(tx, [row.id for row in rows])
         self.runtime.announce([row for row in rows if row.id in stored])
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         drafts, rows, self.drafts, self.events = self.drafts, self.events, (), ()
         if drafts:
             self._store(drafts)

@@ -1,0 +1,23 @@
+"""Clearway in Django. Add "clearway.django" to INSTALLED_APPS, and run `manage.py migrate`.
+
+`from clearway.django import app` gives the project's `App`, on a database of `DATABASES`.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+__all__ = ["app"]
+
+if TYPE_CHECKING:
+    from clearway.app import App
+
+    app: App
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name != "app":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from clearway.django.project import get_app
+
+        return get_app()

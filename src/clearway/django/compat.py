@@ -1,0 +1,237 @@
+"""The calls of django-goals, on Clearway. Import them from `clearway.django.models`."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Iterable
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any, NamedTuple
+from uuid import UUID
+
+from django.apps import apps
+
+from clearway import testing
+from clearway.django import conf, paths
+from clearway.django.fields import aware, for_django
+from clearway.django.project import get_app
+from clearway.errors import ClearwayError, InvalidInputError
+from clearway.goals import model
+from clearway.goals.model import AllDone
+from clearway.goals.rules import FAILED
+from clearway.handlers import Handler
+from clearway.values import new_id, to_datetime
+from clearway.worker.inline import work_inline
+
+if TYPE_CHECKING:
+    from clearway.django.models import Goal
+
+__all__ = [
+    "AllDone",
+    "RetryMeLater",
+    "RetryMeLaterException",
+    "block_goal",
+    "is_goal_completed",
+    "is_goal_error",
+    "is_goal_processing",
+    "schedule",
+    "unblock_retry_goal",
+    "wait",
+    "worker_turn",
+]
+
+POLL_SECONDS = 0.02
+_listening = threading.local()
+
+
+class RetryMeLater(model.RetryMeLater):
+    """`clearway.RetryMeLater`, which here also takes its arguments by position."""
+
+    def __init__(
+        self,
+        precondition_date: datetime | timedelta | None = None,
+        precondition_goals: Iterable[Any] | None = (),
+        message: str = "",
+        *,
+        precondition_assets: Iterable[Any] = (),
+    ) -> None:
+        super().__init__(
+            precondition_date=aware(precondition_date),
+            precondition_goals=precondition_goals,
+            precondition_assets=precondition_assets,
+            message=message,
+        )
+
+
+class RetryMeLaterException(model.RetryMeLaterException):
+    """The same, to be raised."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        request = RetryMeLater(*args, **kwargs)
+        super().__init__(request.message)
+        self.request = request
+
+
+def _goals() -> Any:
+    return apps.get_model("clearway", "Goal").objects.using(conf.database_alias())
+
+
+def _path(func: object) -> str:
+    if isinstance(func, Handler):
+        return func.name
+    if not isinstance(func, str):
+        name = getattr(func, "__qualname__", "<")
+        if "<" in name or "." in name:
+            raise InvalidInputError(f"{func!r} cannot be imported: use a module's own function")
+        func = f"{func.__module__}.{name}"
+    if func not in get_app()._runtime.handlers:
+        paths.check_allowed(func)
+    return func
+
+
+def schedule(
+    func: Callable[..., Any] | str,
+    args: Iterable[Any] | None = None,
+    kwargs: dict[str, Any] | None = None,
+    precondition_date: datetime | timedelta | None = None,
+    precondition_goals: Iterable[Any] | None = None,
+    blocked: bool = False,
+    deadline: datetime | timedelta | None = None,
+    listen: bool = False,
+    preconditions_mode: str = "all",
+    precondition_failure_behavior: str = "block",
+    **options: Any,
+) -> Goal:
+    """Schedule a function, or a dotted path, in the current transaction. It gets the `Goal` model.
+
+    Further options are those of `app.schedule`.
+    """
+
+    def store(goal: Any, preconditions: Iterable[Any] | None, listen: bool) -> Any:
+        plan = get_app().plan(
+            goal.handler,
+            args=goal.args,
+            kwargs=goal.kwargs,
+            precondition_date=aware(goal.precondition_date),
+            precondition_goals=preconditions,
+            deadline=aware(goal.deadline),
+            blocked=blocked,
+            preconditions_mode=preconditions_mode,
+            precondition_failure_behavior=precondition_failure_behavior,
+            **options,
+        )
+        plan._id = goal.id.hex
+        (stored,) = get_app().schedule_many([plan])
+        for name in (
+            "id",
+            "queue",
+            "args",
+            "kwargs",
+            "deadline",
+            "precondition_date",
+            "created_at",
+        ):
+            value = getattr(stored, name)
+            setattr(goal, name, for_django(value) if isinstance(value, datetime) else value)
+        goal.state = stored.state.value
+        goal._state.adding, goal._state.db = False, conf.database_alias()
+        if listen:
+            vars(_listening)[goal.id.hex] = 0
+        return goal
+
+    unsaved = _goals().model(
+        id=UUID(new_id()),
+        handler=_path(func),
+        args=args if isinstance(args, str | dict) else list(args or ()),
+        kwargs=kwargs or {},
+        precondition_date=precondition_date,
+        deadline=deadline,
+        any_mode=preconditions_mode == "any",
+        proceeds=precondition_failure_behavior == "proceed",
+    )
+    goal: Goal = conf.wrap_in("GOALS_SCHEDULE_MIDDLEWARE", store)(
+        unsaved, precondition_goals, listen=listen
+    )
+    return goal
+
+
+class Notification(NamedTuple):
+    channel: str
+    payload: str
+    """The goal's state."""
+
+
+def wait(timeout: timedelta | None = None) -> Notification:
+    """Wait for the next attempt of a goal that this thread scheduled with `listen=True`."""
+    seen: dict[str, int] = vars(_listening)
+    give_up_at = time.monotonic() + (float("inf") if timeout is None else timeout.total_seconds())
+    while seen:
+        found = {goal.id.hex: goal for goal in _goals().filter(id__in=list(seen))}
+        for id_, attempts in list(seen.items()):
+            if (goal := found.get(id_)) is None:
+                del seen[id_]  # It was rolled back, or purged.
+            elif goal.attempts > attempts and goal.state != model.GoalState.RUNNING:
+                seen[id_] = goal.attempts
+                if goal.state == model.GoalState.ACHIEVED:
+                    del seen[id_]
+                return Notification(f"goal_progress_{id_}", goal.state)
+        if time.monotonic() >= give_up_at:
+            raise TimeoutError(f"no goal has made progress within {timeout}")
+        time.sleep(POLL_SECONDS)
+    raise ClearwayError("there is nothing to wait for: schedule a goal with listen=True")
+
+
+def block_goal(goal_id: UUID) -> Goal:
+    """Block a goal that is waiting or running. For any other it raises ValueError."""
+    goal: Goal = _goals().get(id=goal_id)
+    if not is_goal_processing(goal):
+        raise InvalidInputError(f"cannot block goal {goal.id}: it is {goal.state}")
+    goal.state = get_app().block(goal).state.value
+    return goal
+
+
+def unblock_retry_goal(goal_id: UUID) -> Goal:
+    """Let a blocked or failed goal go on. For any other it raises ValueError."""
+    goal: Goal = _goals().get(id=goal_id)
+    if not is_goal_error(goal):
+        raise InvalidInputError(f"cannot unblock or retry goal {goal.id}: it is {goal.state}")
+    goal.state = get_app().retry(goal).state.value
+    return goal
+
+
+def is_goal_completed(goal: Goal | None) -> bool:
+    """None counts: it is what a reference to a purged goal becomes."""
+    return goal is None or goal.state == model.GoalState.ACHIEVED
+
+
+def is_goal_error(goal: Goal | None) -> bool:
+    """Whether the goal needs somebody to step in."""
+    return goal is not None and goal.state in FAILED
+
+
+def is_goal_processing(goal: Goal | None) -> bool:
+    """Whether the goal is waiting or running."""
+    return not is_goal_completed(goal) and not is_goal_error(goal)
+
+
+def worker_turn(
+    now: datetime | None = None,
+    stop_event: threading.Event | None = None,
+    max_progress_count: float = float("inf"),
+) -> tuple[int, int]:
+    """For tests: run what is ready, in this thread. A later `now` moves the engine's clock on.
+
+    Return the number of transitions, which is 0 only if nothing happened, and of attempts.
+    """
+    app = get_app()
+    if now is not None:
+        with app._database.autocommit() as tx:
+            ahead = aware(now) - to_datetime(tx.now)
+        if ahead > timedelta(0):
+            testing.advance(app, ahead)
+
+    def is_enough(attempts: int) -> bool:
+        return attempts >= max_progress_count or (stop_event is not None and stop_event.is_set())
+
+    attempts = work_inline(app._runtime, is_enough)
+    return attempts, attempts

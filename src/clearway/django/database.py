@@ -1,0 +1,146 @@
+"""A database of `DATABASES`, and when the engine works on Django's own connection to it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import sqlalchemy as sa
+from django.core import mail
+from django.db import connections
+from django.db.transaction import atomic
+
+from clearway.db import migrations, urls
+from clearway.db.database import Database
+from clearway.db.dialect import Dialect
+from clearway.db.transaction import Transaction
+from clearway.django.conf import database_alias
+from clearway.errors import ConfigurationError
+
+_NOT_FOR_LIBPQ = {"pool", "isolation_level", "server_side_binding", "prepare_threshold"}
+
+
+def django_connection() -> Any:
+    return connections[database_alias()]
+
+
+def url_of(connection: Any) -> sa.URL:
+    given = connection.settings_dict
+    name, options = str(given["NAME"]), dict(given["OPTIONS"])
+    if connection.vendor == "sqlite":
+        return sa.URL.create("sqlite", database=name)
+    if connection.vendor == "postgresql":
+        scheme = "postgresql"
+        if role := options.pop("assume_role", None):
+            options["options"] = f"{options.get('options', '')} -c role={role}"
+        query = {
+            key: str(value)
+            for key, value in options.items()
+            if key not in _NOT_FOR_LIBPQ and isinstance(value, str | int)
+        }
+    elif connection.vendor == "mysql":
+        scheme = "mysql"
+        if "read_default_file" in options and not name:
+            raise ConfigurationError("Clearway needs the database's NAME in DATABASES")
+        query = {key: str(options[key]) for key in ("read_default_file",) if key in options}
+        query |= {f"ssl_{key}": str(value) for key, value in (options.get("ssl") or {}).items()}
+    else:
+        raise ConfigurationError(f"Clearway does not run on {connection.vendor}")
+    host = given["HOST"] or None
+    if host and host.startswith("/"):
+        query["unix_socket" if scheme == "mysql" else "host"], host = host, None
+    port = int(given["PORT"]) if given["PORT"] else None
+    user, password = given["USER"] or None, given["PASSWORD"] or None
+    return sa.URL.create(scheme, user, password, host, port, name or None, query)
+
+
+def _under_test() -> bool:
+    """Django's test runner, and pytest-django, put an outbox there."""
+    return hasattr(mail, "outbox")
+
+
+class DjangoDatabase(Database):
+    """It follows `DATABASES`, whose name Django's test runner changes."""
+
+    def __init__(self, patience: float) -> None:
+        super().__init__("sqlite:///unset", patience=patience)
+        self._name: object = None
+        self._dialect: Dialect | None = None
+
+    def follow_settings(self) -> None:
+        connection = django_connection()
+        if self._dialect is None or self._name != connection.settings_dict["NAME"]:
+            self.close()
+            url = url_of(connection)
+            is_memory = connection.vendor == "sqlite" and connection.is_in_memory_db()
+            self.url = url if is_memory else urls.parse(url)
+            self._hosts, self._schema_checked = None, False
+            self._dialect = urls.dialect_for(self.url, self.patience)
+            self._name = connection.settings_dict["NAME"]
+
+    @property
+    def dialect(self) -> Dialect:
+        if self._dialect is None:
+            self.follow_settings()
+        assert self._dialect is not None
+        return self._dialect
+
+    @property
+    def is_borrowed(self) -> bool:
+        """Whether no other connection could see, or write to, what this thread is working on."""
+        connection = django_connection()
+        if connection.vendor == "sqlite":
+            raw = connection.connection
+            if connection.is_in_memory_db() or (raw is not None and raw.in_transaction):
+                return True
+        # A connection of the engine's own would also keep the test database from being dropped.
+        return _under_test()
+
+    def migrate(self) -> list[int]:
+        raise ConfigurationError("in Django, run `manage.py migrate`")
+
+    def check_schema(self) -> None:
+        self.follow_settings()
+        if self._schema_checked:
+            return
+        if not self.is_borrowed:
+            super().check_schema()
+            return
+        raw = django_connection()
+        raw.ensure_connection()
+        self.dialect.recognise(raw.connection)
+        migrations.check_version(migrations.stored_version(self.dialect, raw.connection))
+        self._schema_checked = True
+
+    @contextmanager
+    def borrowed(self, *, writing: bool) -> Iterator[Transaction]:
+        """On Django's connection: in its transaction, with a savepoint for a commit."""
+        self.check_schema()
+        connection = django_connection()
+        with atomic(connection.alias):
+            if writing and connection.vendor == "sqlite":
+                # Write before reading: only then does SQLite wait its turn for the lock.
+                connection.connection.execute("UPDATE clearway_meta SET version = 0 WHERE 0")
+            yield Transaction(self.dialect, connection.connection, own=False)
+
+    def autocommit(self) -> AbstractContextManager[Transaction]:
+        return self.borrowed(writing=False) if self.is_borrowed else super().autocommit()
+
+    def transaction(self) -> AbstractContextManager[Transaction]:
+        return self.borrowed(writing=True) if self.is_borrowed else super().transaction()
+
+    def statement(self) -> AbstractContextManager[Transaction]:
+        return self.borrowed(writing=True) if self.is_borrowed else super().statement()
+
+    def joining(self, given: Any) -> AbstractContextManager[Transaction]:
+        if getattr(given, "alias", None) == database_alias():
+            return self.borrowed(writing=True)
+        return super().joining(given)
+
+
+def ambient_connection() -> Any:
+    """Django's connection while it is in a transaction."""
+    connection = django_connection()
+    is_open = connection.connection is not None
+    return connection if is_open and not connection.get_autocommit() else None

@@ -1,0 +1,14 @@
+"""The django-goals command. Every worker here is woken when there is work."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from clearway.django.running import EngineCommand
+
+
+class Command(EngineCommand):
+    help = "Run a worker with one thread."
+
+    def handle(self, *args: str, **options: Any) -> None:
+        self.clearway(["worker", "--threads", "1"])
