@@ -5,15 +5,17 @@ WORKERS ?= 3
 CLEARWAY_STRESS_SECONDS ?= 60
 
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps
+QUIETLY := --quiet --disable-pip-version-check
+INSTALL := $(BIN)/python -m pip install $(QUIETLY) --no-deps
 RUNTIME := .venv/.runtime-installed
 DEV := .venv/.dev-installed
 
-.PHONY: bench bench-scale help demo test lint stress chaos pins
+.PHONY: test-django-latest bench bench-scale help demo test lint stress chaos pins
 
 help:
 	@echo 'make demo [CSV=path]   run the weather example'
 	@echo 'make test [ARGS=...]   run the tests on every database that is installed'
+	@echo 'make test-django-latest   the Django tests again, on Python 3.13 and Django 6.1'
 	@echo 'make lint              check style, formatting, types and import layers'
 	@echo 'make stress            run the stress tests at full length'
 	@echo 'make chaos [ARGS=...]  run workers under every fault (some need root)'
@@ -80,13 +82,28 @@ bench: .venv-bench/.installed
 bench-scale: .venv-bench/.installed
 	$(BENCH) benchmarks/scale.py $(ARGS)
 
-.venv-bench/.installed: benchmarks/requirements.txt requirements/runtime.txt
-	@for python in $(PYTHON) $(wildcard $(HOME)/.pyenv/versions/3.1[3-9]*/bin/python); do \
-		if "$$python" -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null; then \
-			exec "$$python" -m venv .venv-bench; \
-		fi; \
-	done; \
-	echo 'The peers need Python 3.12 or newer: make bench PYTHON=/path/to/python3.13' >&2; exit 1
-	$(BENCH) -m pip install --quiet --disable-pip-version-check \
+.venv-bench/.installed: benchmarks/requirements.txt requirements/runtime.txt | .venv-bench/bin/pip
+	$(BENCH) -m pip install $(QUIETLY) \
 		-r benchmarks/requirements.txt -c requirements/runtime.txt --editable .
 	@touch $@
+
+# Django 6.1 and django-goals need Python 3.12 or newer too.
+LATEST := .venv-latest/bin/python
+
+test-django-latest: .venv-latest/.installed
+	$(LATEST) -m pytest -n $(WORKERS) tests/django tests/examples/test_django_shop.py -rs $(ARGS)
+
+.venv-latest/.installed: requirements/dev.txt pyproject.toml | .venv-latest/bin/pip
+	@$(LATEST) -m pip install $(QUIETLY) --no-deps -r requirements/dev.txt django-goals==0.8.0
+	@$(LATEST) -m pip install $(QUIETLY) --no-deps --no-build-isolation --editable .
+	@touch $@
+
+.PRECIOUS: .venv-%/bin/pip
+.venv-%/bin/pip:
+	@for python in python3.13 $(wildcard $(HOME)/.pyenv/versions/3.13*/bin/python) $(PYTHON); do \
+		if "$$python" -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null; then \
+			exec "$$python" -m venv .venv-$*; \
+		fi; \
+	done; \
+	echo 'This needs Python 3.12 or newer: make $(MAKECMDGOALS) PYTHON=/path/to/python3.13' >&2; \
+	exit 1

@@ -12,15 +12,14 @@ jobs:
   ci:
     runs-on: ubuntu-latest
     timeout-minutes: 20
-    strategy:
-      fail-fast: false
-      matrix:
-        python: ["3.11", "3.12", "3.13"]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: ${{ matrix.python }}
+          # The last one is the default. The other runs the tests on the newest Django.
+          python-version: |
+            3.13
+            3.11
           cache: pip
           cache-dependency-path: requirements/*.txt
       - run: .ci/run
