@@ -6,12 +6,14 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import cached_property
 from typing import Any, Concatenate, TypeVar, Unpack, overload
 from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
 
 from clearway import handlers, steering, storing
+from clearway.aio import AsyncCalls
 from clearway.assets import catalog
 from clearway.assets import operating as asset_operating
 from clearway.assets import reading as asset_reading
@@ -89,7 +91,9 @@ class App:
             schedule_middleware=listed(schedule_middleware, "schedule_middleware"),
             connection_provider=connection_provider,
         )
-        if hasattr(connection_provider, "cursor"):
+        if hasattr(connection_provider, "cursor") or not (
+            connection_provider is None or callable(connection_provider)
+        ):
             raise InvalidInputError("connection_provider is a function that returns a connection")
         if url is None:
             url = os.environ.get("CLEARWAY_DATABASE_URL") or DEFAULT_URL
@@ -98,6 +102,11 @@ class App:
 
     def __repr__(self) -> str:
         return f"<App {self._database}>"
+
+    @cached_property
+    def aio(self) -> AsyncCalls:
+        """`schedule`, `schedule_many`, `emit`, `emit_many`, `get` and `wait`, for asyncio."""
+        return AsyncCalls(self)
 
     def migrate(self) -> list[int]:
         """Create or upgrade the tables, and return the numbers of the migrations applied."""

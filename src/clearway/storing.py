@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from clearway.assets import emitting, lineage
 from clearway.assets.model import Event, EventRow, NewEvent
+from clearway.db import guests
 from clearway.db.replay import replaying
 from clearway.db.transaction import Transaction
 from clearway.errors import InvalidInputError
@@ -24,8 +25,14 @@ from clearway.worker.units import Unit
 
 _T = TypeVar("_T")
 
+ALONE = object()
+"""As a connection: the provider has been asked already, and had none."""
 
-def _where(runtime: Runtime, connection: Any) -> tuple[Unit | None, Any]:
+
+def where(runtime: Runtime, connection: Any) -> tuple[Unit | None, Any]:
+    """The unit to join, or else the connection, or else neither."""
+    if connection is ALONE:
+        return None, None
     unit = runtime.unit()
     if unit is not None and (connection is None or (unit.hosted and unit.hosted.owns(connection))):
         return unit, None
@@ -66,7 +73,7 @@ def _schedule(runtime: Runtime, plans: Sequence[Plan], connection: Any) -> list[
     running = runtime.unit()
     inherited = None if running is None else running.deadline
     deadline = runtime.settings.default_deadline if inherited is None else inherited
-    unit, connection = _where(runtime, connection)
+    unit, connection = where(runtime, connection)
     if unit is not None:
         drafts = draft(plans, unit.now(), deadline)
         unit.schedule(drafts)
@@ -84,7 +91,7 @@ def _schedule(runtime: Runtime, plans: Sequence[Plan], connection: Any) -> list[
 
     if connection is None and not short:
         return owned(runtime, store)
-    with database.statement() if connection is None else database.joining(connection) as tx:
+    with database.statement() if connection is None else guests.joining(database, connection) as tx:
         return store(tx)
 
 
@@ -99,12 +106,12 @@ def emit(runtime: Runtime, events: Sequence[NewEvent], connection: Any) -> list[
         rows = rows_at(tx.now)
         return rows, emitting.append(tx, rows, attach_with=runtime.consumers)
 
-    unit, connection = _where(runtime, connection)
+    unit, connection = where(runtime, connection)
     if unit is not None:
         rows = rows_at(unit.now())
         unit.emit(rows)
     elif connection is not None:
-        with runtime.database.joining(connection) as tx:
+        with guests.joining(runtime.database, connection) as tx:
             rows = rows_at(tx.now)
             emitting.append(tx, rows, announce=True)
     else:
