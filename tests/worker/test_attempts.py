@@ -250,3 +250,17 @@ def test_large_results_commit_together(app):
             attempt.run()
         worker._reporter.commit(attempts)
     assert [set(app.get(goal).result) for goal in goals] == [{"0"}, {"1"}, {"2"}]
+
+
+@pytest.mark.databases("postgresql")
+def test_an_async_connection_serves_one_event_loop_after_another(app, db):
+    @app.handler
+    async def handler(goal):
+        connection = await goal.async_connection()
+        await asyncio.gather(
+            *(connection.execute("INSERT INTO effects VALUES ('row')") for _ in range(3))
+        )
+
+    app.schedule_many([handler.plan(), handler.plan()])
+    run_until_idle(app)
+    assert db.effects() == {"row": 6}

@@ -48,6 +48,9 @@ class Dialect(ABC):
 
     def __init__(self, url: sa.URL, patience: float) -> None:
         self.url, self.patience = url, patience
+        self.idle_limit = max(patience / 2, min(patience, 5))
+        """When the server ends an engine transaction that has gone silent: before those who wait
+        for its locks give up."""
         self.flavour: object = self.name
         """Dialects of one flavour share compiled statements."""
 

@@ -148,10 +148,10 @@ class MySQL(Dialect):
         connection.query("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
         if not hosting:
             # With `wait_timeout`, a process that is stopped in a transaction loses its locks.
-            connection.idle_limit = seconds
+            connection.idle_limit = idle = math.ceil(self.idle_limit)
             connection.query(
                 f"SET SESSION sql_mode = 'STRICT_ALL_TABLES', {_NO_LIMITS[self.flavour]}, "
-                f"innodb_lock_wait_timeout = {seconds}, wait_timeout = {seconds}, "
+                f"innodb_lock_wait_timeout = {seconds}, wait_timeout = {idle}, "
                 "optimizer_switch = 'index_merge=off'"
             )
         return connection

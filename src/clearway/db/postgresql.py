@@ -60,7 +60,7 @@ class PostgreSQL(Dialect):
     def __init__(self, url: sa.URL, patience: float) -> None:
         super().__init__(url.set(drivername="postgresql+psycopg"), patience)
         # A process that is stopped in one of the engine's transactions loses its locks.
-        limit = round(patience * 1000)
+        limit = round(self.idle_limit * 1000)
         self._settings = _PLANNER | {"idle_in_transaction_session_timeout": str(limit)}
 
     def sqlalchemy_dialect(self) -> sa.Dialect:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import math
 import os
 import socket
@@ -96,11 +97,16 @@ class PatientConnection(psycopg.Connection[Any]):
         if self._async is None:
             self._async = _AsyncView(self.pgconn)
             self._async.prepare_threshold = None  # The two would pick the same names.
+        if self._async.loop is not asyncio.get_running_loop():
+            self._async.loop, self._async.lock = asyncio.get_running_loop(), asyncio.Lock()
         return self._async
 
 
 class _AsyncView(psycopg.AsyncConnection[Any]):
     """It shares its libpq connection with a `PatientConnection`, which owns and closes that."""
+
+    loop: asyncio.AbstractEventLoop | None = None
+    """The one that its lock belongs to."""
 
     async def commit(self) -> None:
         raise refuse_commit()
