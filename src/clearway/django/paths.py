@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import logging
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from django.apps import apps
 from django.utils import timezone
 from django.utils.module_loading import import_string
 
+import django
 from clearway.django import conf
 from clearway.errors import InvalidInputError
 from clearway.goals.model import DEFAULT_QUEUE, AllDone, RetryMeLater, RetryMeLaterException
@@ -45,8 +47,21 @@ def import_function(path: str) -> Callable[..., Any]:
     return function
 
 
+def find_task(path: str) -> Any:
+    """The `django.tasks` task that is defined under this very path, if it is one."""
+    check_allowed(path)
+    found = import_string(path)
+    # Whoever has made a task has imported this, and nobody else need have it installed.
+    base = sys.modules.get("django_tasks.base" if django.VERSION < (6,) else "django.tasks.base")
+    return found if base and isinstance(found, base.Task) and found.module_path == path else None
+
+
 def registration_for(path: str, settings: Settings) -> Registration | None:
     try:
+        if (task := find_task(path)) is not None:
+            from clearway.django.tasks import registration_of
+
+            return registration_of(task, settings)
         import_function(path)
     except Exception as error:
         logger.warning(

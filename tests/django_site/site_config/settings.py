@@ -51,3 +51,9 @@ TEMPLATES = [
 ROOT_URLCONF = "site_config.urls"
 SECRET_KEY = "for tests only"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+STATIC_URL = "static/"
+_BACKEND = "clearway.django.tasks.ClearwayBackend"
+TASKS = {
+    "default": {"BACKEND": _BACKEND, "QUEUES": ["default", "mail"]},
+    "patient": {"BACKEND": _BACKEND, "OPTIONS": {"RETRY": 2}},
+}
