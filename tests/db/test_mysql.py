@@ -379,7 +379,7 @@ def test_with_100_000_goals_and_events_idling_and_claiming_stay_cheap(make_app, 
         def idle(appetite):
             by_queue = appetite.queues is not None
             settler = Settler(app._runtime, lambda: claiming.running_for(by_queue))
-            params = settler.params | vars(appetite)
+            params = settler.params | appetite.params
             assert settler.steps.probe(database, params) == ([], [False])
             assert not [step for step in settler.steps.steps if step.run(database, params)]
             assert claiming.claim(database, appetite, 10, stage.worker.name, 1, 1) == []

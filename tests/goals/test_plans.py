@@ -98,7 +98,7 @@ def idle(stage):
         by_queue = appetite.queues is not None
         others = (partial(query, by_queue) for query in (claiming.ready_for, claiming.running_for))
         settler = Settler(runtime, *others)
-        assert settler.steps.probe(database, settler.params | vars(appetite)) == ([], [False] * 2)
+        assert settler.steps.probe(database, settler.params | appetite.params) == ([], [False] * 2)
         assert claiming.claim(database, appetite, 10, stage.worker.name, 1, 1) == []
         with database.autocommit() as tx:
             assert claiming.count_suspects(tx, appetite, 10) == 0
@@ -193,7 +193,7 @@ def test_hopping_from_queue_to_queue_misses_no_ready_goal(app, appetite, ready):
     app.schedule("job", queue="a")
     app.schedule("job", queue="b", deadline=timedelta(minutes=1))
     settler = Settler(app._runtime, partial(claiming.ready_for, appetite.queues is not None))
-    assert settler.steps.probe(app._database, settler.params | vars(appetite))[1] == [ready]
+    assert settler.steps.probe(app._database, settler.params | appetite.params)[1] == [ready]
 
 
 @pytest.mark.databases("sqlite")
