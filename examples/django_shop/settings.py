@@ -1,0 +1,13 @@
+"""For trying the shop out on your own machine."""
+
+from pathlib import Path
+
+INSTALLED_APPS = ["clearway.django", "shop"]
+DATABASES = {
+    "default": {"ENGINE": "django.db.backends.sqlite3", "NAME": Path(__file__).parent / "shop.db"}
+}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+EMAIL_BACKEND = "django.core.mail.backends.console.EmailBackend"
+ROOT_URLCONF = "shop.urls"
+SECRET_KEY = "not a secret"
+DEBUG = True

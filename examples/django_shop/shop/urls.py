@@ -1,0 +1,9 @@
+from django.urls import path
+
+from shop import views
+
+urlpatterns = [
+    path("orders", views.place_order),
+    path("orders/<int:pk>", views.show_order),
+    path("orders/<int:pk>/paid", views.payment_webhook),
+]
