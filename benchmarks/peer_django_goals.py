@@ -12,12 +12,12 @@ from __future__ import annotations
 
 from typing import Any
 
+import django
 from django.conf import settings
 from django.core.management import call_command
 from django.db import connection, transaction
 from psycopg.conninfo import conninfo_to_dict
 
-import django
 from harness import Kind, Peer, chunks
 from probe import APP_INSERT, Probe
 

@@ -33,7 +33,8 @@ logger = logging.getLogger("clearway")
 def operate(runtime: Runtime, goal_id: str, action: Callable[[Operation], object]) -> Goal:
     """Run an operator action in a short transaction of its own."""
     database, unit = runtime.database, runtime.unit()
-    if unit is not None and unit.begun and database.dialect.single_writer:
+    holds_the_lock = unit is not None and unit.begun and database.dialect.single_writer
+    if holds_the_lock and not database.is_borrowed:
         raise TransactionError(
             "this action needs a transaction of its own, and SQLite has one writer: "
             "call it from app.on_commit"

@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from uuid import UUID
 
 from django.apps import apps
+from django.db import transaction
 
 from clearway import testing
 from clearway.django import conf, paths
+from clearway.django.database import ambient_connection
 from clearway.django.fields import aware, for_django
 from clearway.django.project import get_app
 from clearway.errors import ClearwayError, InvalidInputError
@@ -79,6 +81,8 @@ def _goals() -> Any:
 def _path(func: object) -> str:
     if isinstance(func, Handler):
         return func.name
+    if hasattr(func, "enqueue"):
+        raise InvalidInputError("that is a task: call its .enqueue(...)")
     if not isinstance(func, str):
         name = getattr(func, "__qualname__", "<")
         if "<" in name or "." in name:
@@ -142,7 +146,9 @@ def schedule(
     unsaved = _goals().model(
         id=UUID(new_id()),
         handler=_path(func),
-        args=args if isinstance(args, str | dict) else list(args or ()),
+        args=list(args)
+        if isinstance(args, Iterable) and not isinstance(args, str | dict)
+        else args,
         kwargs=kwargs or {},
         precondition_date=precondition_date,
         deadline=deadline,
@@ -186,8 +192,7 @@ def block_goal(goal_id: UUID) -> Goal:
     goal: Goal = _goals().get(id=goal_id)
     if not is_goal_processing(goal):
         raise InvalidInputError(f"cannot block goal {goal.id}: it is {goal.state}")
-    goal.state = get_app().block(goal).state.value
-    return goal
+    return _with_the_commit(get_app().block, goal)
 
 
 def unblock_retry_goal(goal_id: UUID) -> Goal:
@@ -195,7 +200,19 @@ def unblock_retry_goal(goal_id: UUID) -> Goal:
     goal: Goal = _goals().get(id=goal_id)
     if not is_goal_error(goal):
         raise InvalidInputError(f"cannot unblock or retry goal {goal.id}: it is {goal.state}")
-    goal.state = get_app().retry(goal).state.value
+    return _with_the_commit(get_app().retry, goal)
+
+
+def _with_the_commit(action: Callable[[Goal], model.Goal], goal: Goal) -> Goal:
+    """A caller's transaction must not lock the goal, so the action waits for its commit."""
+
+    def act() -> None:
+        goal.state = action(goal).state.value
+
+    if get_app()._database.is_borrowed:
+        act()
+    else:
+        transaction.on_commit(act, conf.database_alias(), robust=ambient_connection() is not None)
     return goal
 
 

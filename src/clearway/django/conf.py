@@ -25,6 +25,10 @@ def _given() -> dict[str, Any]:
     if unknown := given.keys() - _ACCEPTED:
         known = ", ".join(sorted(key.upper() for key in _ACCEPTED))
         raise ImproperlyConfigured(f"CLEARWAY has no key {min(unknown).upper()}; it takes {known}")
+    if isinstance(given.get("handler_packages"), str):
+        raise ImproperlyConfigured('CLEARWAY["HANDLER_PACKAGES"] must be a list of packages')
+    if given.get("database", DEFAULT_DB_ALIAS) not in settings.DATABASES:
+        raise ImproperlyConfigured('CLEARWAY["DATABASE"] must be an alias in DATABASES')
     return given
 
 

@@ -16,7 +16,7 @@ from clearway.db.database import Database
 from clearway.db.dialect import Dialect
 from clearway.db.transaction import Transaction
 from clearway.django.conf import database_alias
-from clearway.errors import ConfigurationError
+from clearway.errors import ConfigurationError, SchemaError
 
 _NOT_FOR_LIBPQ = {"pool", "isolation_level", "server_side_binding", "prepare_threshold"}
 
@@ -104,14 +104,18 @@ class DjangoDatabase(Database):
         self.follow_settings()
         if self._schema_checked:
             return
-        if not self.is_borrowed:
-            super().check_schema()
-            return
-        raw = django_connection()
-        raw.ensure_connection()
-        self.dialect.recognise(raw.connection)
-        migrations.check_version(migrations.stored_version(self.dialect, raw.connection))
-        self._schema_checked = True
+        try:
+            if self.is_borrowed:
+                raw = django_connection()
+                raw.ensure_connection()
+                self.dialect.recognise(raw.connection)
+                migrations.check_version(migrations.stored_version(self.dialect, raw.connection))
+                self._schema_checked = True
+            else:
+                super().check_schema()
+        except SchemaError as error:
+            advice = str(error).replace(migrations.ADVICE, "run `manage.py migrate`")
+            raise SchemaError(advice) from None
 
     @contextmanager
     def borrowed(self, *, writing: bool) -> Iterator[Transaction]:

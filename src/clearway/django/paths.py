@@ -8,12 +8,12 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import django
 from asgiref.sync import async_to_sync
 from django.apps import apps
 from django.utils import timezone
 from django.utils.module_loading import import_string
 
-import django
 from clearway.django import conf
 from clearway.errors import InvalidInputError
 from clearway.goals.model import DEFAULT_QUEUE, AllDone, RetryMeLater, RetryMeLaterException

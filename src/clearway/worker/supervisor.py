@@ -73,7 +73,10 @@ class Supervisor:
             self.membership.database = self.database
             activate(self.runtime, self.runtime.database)
             self.runtime.database.close()
-            logger.info("Worker %s has started on %s", self.membership.name, self.database)
+            queues = f", for {', '.join(self.options.queues)}" if self.options.queues else ""
+            logger.info(
+                "Worker %s has started on %s%s", self.membership.name, self.database, queues
+            )
             while self._kill_at is None or self.children:
                 self._turn()
             left = self._say_farewell()

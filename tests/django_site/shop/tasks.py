@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 import django
+
 from clearway import GiveUp, RetryMeLater
 from shop.models import Note
 

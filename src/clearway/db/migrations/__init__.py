@@ -13,6 +13,7 @@ from clearway.db.dialect import Connection, Dialect
 from clearway.errors import SchemaError
 
 VERSION = 1
+ADVICE = "run `clearway migrate` or app.migrate()"
 
 
 def scripts(dialect_name: str) -> dict[int, str]:
@@ -51,7 +52,7 @@ def check_version(version: int, database: str = "the database") -> None:
         )
     if version < VERSION:
         found = f"schema version {version} of {VERSION}" if version else "no Clearway tables"
-        raise SchemaError(f"{database} has {found}; run `clearway migrate` or app.migrate()")
+        raise SchemaError(f"{database} has {found}; {ADVICE}")
 
 
 def migrate(dialect: Dialect) -> list[int]:
