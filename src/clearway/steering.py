@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
 from functools import partial
 
@@ -16,6 +16,8 @@ from clearway.db.transaction import Transaction
 from clearway.errors import (
     DatabaseUnavailableError,
     GoalFailedError,
+    GoalNotFoundError,
+    GoalStateError,
     TransactionError,
     WaitTimeoutError,
 )
@@ -61,6 +63,21 @@ def retry(operation: Operation) -> None:
     operation.retry()
 
 
+def retry_each(runtime: Runtime, goals: Iterable[Goal]) -> Iterator[Goal]:
+    """Retry those of the goals that have not got anywhere else meanwhile, and yield them."""
+    for goal in goals:
+
+        def unless_moved(operation: Operation, seen: GoalState = goal.state) -> None:
+            if operation.goal.state != seen:
+                raise GoalStateError("it has moved on")
+            retry(operation)
+
+        try:
+            yield operate(runtime, goal.id.hex, unless_moved)
+        except (GoalNotFoundError, GoalStateError):
+            continue
+
+
 def achieve(runtime: Runtime, goal_id: str, result: str | None) -> Goal:
     emitted: list[EventRow] = []
 
@@ -87,9 +104,10 @@ def get(runtime: Runtime, goal_id: str) -> Goal:
         return reading.get(tx, goal_id)
 
 
-def explain(runtime: Runtime, goal_id: str) -> why.Explanation:
+def explain(runtime: Runtime, goal_id: str, *, sample: bool = False) -> why.Explanation:
+    describe = partial(asset_why.describe, runtime.consumers)
     with runtime.database.autocommit() as tx:
-        return why.explain(tx, goal_id, partial(asset_why.describe, runtime.consumers))
+        return why.explain(tx, goal_id, describe, sample=sample)
 
 
 def outcome(runtime: Runtime, goal_id: str) -> Goal | None:

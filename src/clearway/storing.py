@@ -99,25 +99,37 @@ def emit(runtime: Runtime, events: Sequence[NewEvent], connection: Any) -> list[
     if not events:
         return []
 
-    def rows_at(now: int) -> list[EventRow]:
-        return [EventRow.of(event, now) for event in events]
-
-    def attach(tx: Transaction) -> tuple[list[EventRow], list[EventRow]]:
-        rows = rows_at(tx.now)
-        return rows, emitting.append(tx, rows, attach_with=runtime.consumers)
-
     unit, connection = where(runtime, connection)
     if unit is not None:
-        rows = rows_at(unit.now())
+        rows = _rows(events, unit.now())
         unit.emit(rows)
     elif connection is not None:
         with guests.joining(runtime.database, connection) as tx:
-            rows = rows_at(tx.now)
+            rows = _rows(events, tx.now)
             emitting.append(tx, rows, announce=True)
     else:
-        rows, new = owned(runtime, attach)
-        runtime.announce(new)
+        rows = emit_alone(runtime, events, lambda tx, stored: stored)
     return [row.snapshot() for row in rows]
+
+
+def emit_alone(
+    runtime: Runtime,
+    events: Sequence[NewEvent],
+    read: Callable[[Transaction, list[EventRow]], _T],
+) -> _T:
+    """Emit and attach in a transaction of the engine's own, in which `read` makes the answer."""
+
+    def attach(tx: Transaction) -> tuple[list[EventRow], _T]:
+        rows = _rows(events, tx.now)
+        return emitting.append(tx, rows, attach_with=runtime.consumers), read(tx, rows)
+
+    new, answer = owned(runtime, attach)
+    runtime.announce(new)
+    return answer
+
+
+def _rows(events: Sequence[NewEvent], now: int) -> list[EventRow]:
+    return [EventRow.of(event, now) for event in events]
 
 
 def transaction(runtime: Runtime, function: Callable[[Any], _T]) -> _T:

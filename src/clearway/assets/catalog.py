@@ -44,6 +44,10 @@ def is_mine() -> sa.ColumnElement[bool]:
     return sa.and_(_c.active == sa.true(), among(_c.fingerprint, "fingerprints"))
 
 
+def all_active() -> Select:
+    return sa.select(_c.id).where(_c.active == sa.true())
+
+
 def served(consumer: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
     """Whether this process may do the consumer's work. Otherwise it stays marked for another."""
     active = any_row(sa.select(_c.id).where(_c.id == consumer, is_mine()))
@@ -155,6 +159,13 @@ def activate(database: Database, catalog: Catalog, *, revive: bool = True) -> li
             _subscribe(tx, consumer.name, consumer.mappers.keys(), version)
         tx.notify()
     return [consumer.name for consumer, _ in changing]
+
+
+def introduce(database: Database, catalog: Catalog) -> None:
+    """Activate only the consumers that the database has never heard of."""
+    with database.autocommit() as reader:
+        stored = {row.id for row in reader.rows(_all_consumers)}
+    activate(database, {name: catalog[name] for name in catalog.keys() - stored})
 
 
 def _to_activate(tx: Transaction, catalog: Catalog, revive: bool) -> list[tuple[Consumer, Row]]:

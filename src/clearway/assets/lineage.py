@@ -35,12 +35,11 @@ from clearway.errors import InvalidInputError, UnmappableKeyError
 from clearway.goals import scheduling
 from clearway.goals.finishing import add_dependencies
 from clearway.goals.locked import LockedGoals
-from clearway.goals.model import GoalState
+from clearway.goals.model import PARTITION_QUEUE, GoalState
 from clearway.goals.plans import Plan, listed
 from clearway.goals.retention import unachieved
 from clearway.values import LATEST, SECOND, new_id, pack, unpack
 
-PARTITION_QUEUE = "clearway.partitions"
 NO_DEADLINE = LATEST - 365 * 86_400 * SECOND
 MAX_DEPTH = 10
 """How many consumers a deadline flows through. It also ends the walk round a loop of assets."""

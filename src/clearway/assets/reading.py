@@ -47,11 +47,18 @@ def _events() -> Select:
     return sa.select(events.c.id, *EVENT_COLUMNS).order_by(events.c.id.desc())
 
 
+def _events_by_time() -> Select:
+    """No index has this order, so a planner looks for the filter's."""
+    return _events().order_by(None).order_by(events.c.created_at.desc(), events.c.id.desc())
+
+
 def list_events(
     tx: Transaction, asset: str | None, key: str | None, limit: int | None
 ) -> list[Event]:
-    both = None if asset is None or key is None else partition_id(asset, key)
-    rows = _listing(tx, _events, events, limit, asset=asset, partition_key=key, partition_id=both)
+    if asset is None or key is None:
+        rows = _listing(tx, _events, events, limit, asset=asset, partition_key=key)
+    else:
+        rows = _listing(tx, _events_by_time, events, limit, partition_id=partition_id(asset, key))
     return [EventRow(*row).snapshot() for row in rows]
 
 
@@ -64,7 +71,10 @@ def rejection_rows(tx: Transaction, consumer: str | None, limit: int | None) -> 
 
 
 def list_rejections(tx: Transaction, consumer: str | None, limit: int | None) -> list[Rejection]:
-    rows = rejection_rows(tx, consumer, limit)
+    return load_rejections(tx, rejection_rows(tx, consumer, limit))
+
+
+def load_rejections(tx: Transaction, rows: Sequence[Row]) -> list[Rejection]:
     found = read_events(tx, {row.event_id for row in rows})
     return [
         Rejection(row.consumer, event.snapshot(), row.reason, to_datetime(row.created_at))
@@ -73,7 +83,7 @@ def list_rejections(tx: Transaction, consumer: str | None, limit: int | None) ->
     ]
 
 
-def _is_pending() -> sa.ColumnElement[bool]:
+def is_pending() -> sa.ColumnElement[bool]:
     linked = sa.select(links.c.id).where(links.c.run_id == slots.c.run_id)
     active = sa.select(consumers.c.id).where(
         consumers.c.id == slots.c.consumer, consumers.c.active == sa.true()
@@ -82,21 +92,11 @@ def _is_pending() -> sa.ColumnElement[bool]:
 
 
 def _pending() -> Select:
-    return sa.select(slots).where(_is_pending()).order_by(slots.c.run_id.desc())
+    return sa.select(slots).where(is_pending()).order_by(slots.c.run_id.desc())
 
 
 def _fired() -> Select:
     return sa.select(runs).order_by(runs.c.fired_at.desc(), runs.c.id.desc())
-
-
-@Replanned
-def _pending_counts() -> sa.ClauseElement:
-    number = sa.func.count().label("number")
-    return sa.select(slots.c.consumer, number).where(_is_pending()).group_by(slots.c.consumer)
-
-
-def count_pending(tx: Transaction) -> dict[str, int]:
-    return dict(tx.rows(_pending_counts))
 
 
 def list_runs(
@@ -119,7 +119,7 @@ def list_runs(
         waiting = [row for row in waiting if row.run_id not in just_fired]
     if limit is not None:
         del fired[limit - len(waiting) :]
-    return _load(tx, catalog, waiting, fired)
+    return load_runs(tx, catalog, waiting, fired)
 
 
 @Statement
@@ -130,10 +130,10 @@ def _run() -> sa.ClauseElement:
 def get_run(tx: Transaction, run_id: str) -> Run:
     if not (rows := tx.among(_run, [run_id])):
         raise ClearwayError(f"there is no fired run {UUID(run_id)}")
-    return _load(tx, {}, [], rows)[0]
+    return load_runs(tx, {}, [], rows)[0]
 
 
-def _load(
+def load_runs(
     tx: Transaction, catalog: Catalog, waiting: Sequence[Row], fired: Sequence[Row]
 ) -> list[Run]:
     linked = defaultdict(list)

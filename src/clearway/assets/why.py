@@ -18,7 +18,7 @@ from clearway.db.schema import slots
 from clearway.db.sql import Statement, by_id
 from clearway.db.transaction import Transaction
 from clearway.errors import InvalidInputError, UnmappableKeyError
-from clearway.goals.model import Goal, GoalState
+from clearway.goals.model import PARTITION_QUEUE, Goal, GoalState
 
 NAMED = 8
 FOLLOWED = 3
@@ -31,7 +31,7 @@ def _slot() -> sa.ClauseElement:
 
 
 def describe(known: catalog.Catalog, tx: Transaction, goal: Goal) -> str | None:
-    if goal.queue != lineage.PARTITION_QUEUE or goal.state != GoalState.WAITING_FOR_PRECONDITIONS:
+    if goal.queue != PARTITION_QUEUE or goal.state != GoalState.WAITING_FOR_PRECONDITIONS:
         return None
     asset, key = goal.kwargs["asset"], goal.kwargs["partition_key"]
     return f"waits for {_explain(tx, known, asset, key, lineage.MAX_DEPTH)}"
@@ -112,12 +112,14 @@ def _keys(missing: dict[str, list[str]]) -> str:
     return " and ".join(f"{summarise(keys)} of {asset}" for asset, keys in missing.items())
 
 
-def summarise(keys: Sequence[str]) -> str:
-    """Name missing keys briefly: whole hours of one day as "hours 03 and 17"."""
+def summarise(keys: Sequence[str], *, as_times: bool = False) -> str:
+    """Name missing keys briefly: whole hours of a day as "hours 03 and 17" or "03:00 and 17:00"."""
     if not keys:
         return "an event"
     hours = [match for key in keys if (match := _HOUR.fullmatch(key))]
     if len({m[2] for m in hours}) == len(keys) and len({m[1] for m in hours}) == 1:
+        if as_times:
+            return _listed([f"{match[2]}:00" for match in hours])
         return f"hour{'s' * (len(keys) > 1)} {_listed([match[2] for match in hours])}"
     return _listed(keys)
 

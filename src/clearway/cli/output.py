@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 from collections.abc import Iterable, Sequence
-from datetime import datetime, timedelta
-from typing import Annotated, Any
+from datetime import datetime
+from typing import Annotated
 
 import typer
 
+from clearway.presenting import plain
 from clearway.values import printable
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -17,16 +17,7 @@ Limit = Annotated[int, typer.Option(min=0, metavar="N", help="The most to list; 
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value, default=_plain, indent=2))
-
-
-def _plain(value: Any) -> object:
-    if dataclasses.is_dataclass(value):
-        names = [field.name for field in dataclasses.fields(value)]
-        return {name: getattr(value, name) for name in names if not name.startswith("_")}
-    if isinstance(value, datetime):
-        return value.isoformat()
-    return value.total_seconds() if isinstance(value, timedelta) else str(value)
+    print(json.dumps(value, default=plain, indent=2))
 
 
 def cell(value: object) -> str:

@@ -87,13 +87,13 @@ def worker(
 @commands.command()
 def status(context: typer.Context, as_json: AsJson = False) -> None:
     """Show goals by state, workers, pending runs, and goals that no worker will run."""
-    from clearway.assets.reading import count_pending
-    from clearway.goals import leases, reading
-    from clearway.goals.status import count_overdue, unserved
+    from clearway import health
+    from clearway.goals.status import by_state
 
-    with load_app(context)._database.autocommit() as tx:
-        counts, overdue, pending = reading.counts(tx), count_overdue(tx), count_pending(tx)
-        workers, stranded = leases.live_workers(tx), unserved(tx)
+    database = load_app(context)._database
+    found = health.read(database)
+    counts, overdue = by_state(found.groups + health.achieved(database)), found.overdue
+    pending, workers, stranded = found.pending_runs, found.workers, found.unserved
     if as_json:
         print_json(
             {

@@ -27,6 +27,8 @@ OWN_COMMIT = (
     "the transaction belongs to Clearway, which commits it: do not commit or roll it back "
     "(use a savepoint to undo a part of it)"
 )
+BLOAT_ROWS = 1_000_000
+"""Old row versions worth a warning: more than full speed makes between two runs of a vacuum."""
 
 
 class Listener(Protocol):
@@ -200,6 +202,10 @@ class Dialect(ABC):
 
     @abstractmethod
     def has_schema(self, connection: Connection) -> bool: ...
+
+    def bloat(self, tx: Transaction) -> str | None:
+        """A warning, if old versions of rows have gathered and slow the engine down."""
+        return None
 
     # Waking workers
 

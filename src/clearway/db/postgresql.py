@@ -18,6 +18,7 @@ from psycopg.rows import tuple_row
 
 from clearway.db import postgresql_writes as writes
 from clearway.db.dialect import (
+    BLOAT_ROWS,
     Connection,
     Dialect,
     Listener,
@@ -265,6 +266,20 @@ class PostgreSQL(Dialect):
             "WHERE tablename = 'clearway_meta' AND schemaname = ANY(current_schemas(false))"
         )
         return bool(connection.execute(query).fetchall())
+
+    def bloat(self, tx: Transaction) -> str | None:
+        tx.cursor.execute(
+            "SELECT relname, n_dead_tup FROM pg_stat_user_tables "
+            "WHERE starts_with(relname, 'clearway_') AND schemaname = ANY(current_schemas(false)) "
+            "AND n_dead_tup > greatest(%s, n_live_tup) ORDER BY n_dead_tup DESC",
+            [BLOAT_ROWS],
+        )
+        for table, dead in tx.cursor.fetchall():
+            return (
+                f"{table} has {dead:,} dead rows, more than live ones: "
+                "look for a long transaction, or let autovacuum run sooner."
+            )
+        return None
 
     def notify(self, tx: Transaction) -> None:
         tx.cursor.execute("SELECT clearway_notify()")

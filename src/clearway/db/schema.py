@@ -60,6 +60,9 @@ meta = _table(
 # Rows that exist to be locked, where only one process at a time may do something.
 mutexes = _table("mutexes", key=Word)
 
+# Totals for the metrics. Each is raised by a statement that stands alone.
+counters = _table("counters", _column("total", sa.BigInteger), key=Word)
+
 # The id is derived from the key. These rows never change, so a duplicate waits for no worker.
 idempotency_keys = _table("idempotency_keys", _column("target_id", Id))
 
@@ -113,8 +116,18 @@ goals = _table(
     sa.Column("error", Document),
     sa.Column("finished_at", Micros),
     sa.Column("retained_at", Micros),
+    sa.Column("ready_at", Micros),  # NULL if it was ready when it was created.
 )
 _index(goals, "ready", "queue", "deadline", "id", where="state = 'waiting_for_worker'")
+# For operators. A goal that is ready at once and succeeds never enters it. On MySQL, "ready" is
+# this same index over all states.
+ASIDE = "state NOT IN ('waiting_for_worker', 'running', 'achieved')"
+sa.Index(
+    "clearway_goals_aside",
+    *goals.c["state", "queue", "deadline", "id"],
+    postgresql_where=sa.text(ASIDE),
+    sqlite_where=sa.text(ASIDE),
+).ddl_if(dialect=("postgresql", "sqlite"))  # type: ignore[arg-type]
 _index(goals, "dated", "precondition_date", where="state = 'waiting_for_date'")
 _index(goals, "leased", "worker", where="leased = true")
 _index(goals, "suspect", "crashes", where="crashes > 0")
@@ -197,7 +210,7 @@ events = _table(
     _column("retained_at", Micros),
 )
 _index(events, "partition", "partition_id")
-_index(events, "epoch", "asset", "epoch")
+_index(events, "epoch", "asset", "epoch", "id")
 _index(events, "retained", "retained_at")
 _index_present(events, "marked", "marked_at")
 
@@ -235,6 +248,7 @@ slots = _table(
     _column("has_fired", sa.Boolean, False),
     sa.Column("inputs", Document),
 )
+_index(slots, "key", "consumer", "partition_key")
 _index(slots, "version", "consumer", "version")
 _index_present(slots, "waiting", "wait_until")
 _index_present(slots, "held", "held_at")

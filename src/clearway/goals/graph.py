@@ -9,21 +9,24 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from clearway.db.schema import dependencies, goals
-from clearway.db.sql import Replanned, Row, Statement, among, by_id
+from clearway.db.sql import Replanned, Row, Statement, among, by_id, param
 from clearway.db.transaction import Transaction
 from clearway.goals.model import GoalState
+from clearway.goals.reading import NO_LIMIT
 from clearway.goals.rules import Outcome, Wake, trapped
 
 _d = dependencies.c
 _UNMET = (Outcome.OPEN.value, Outcome.FAILED.value)
 PROBED_LEVELS = 4
+SAMPLED_LEVELS, SAMPLED_EDGES = 100, 2000
 
 
 def _edges_with(outcome: str) -> Statement:
     query = sa.select(_d.id, _d.dependent_id, _d.precondition_id).where(
         among(_d.dependent_id, "ids"), _d.outcome == outcome
     )
-    return Statement(lambda: query.order_by(_d.dependent_id, _d.outcome, _d.deadline))
+    query = query.order_by(_d.dependent_id, _d.outcome, _d.deadline)
+    return Statement(lambda: query.limit(param("limit")))
 
 
 _ONE_LEVEL = [_edges_with(outcome) for outcome in _UNMET]
@@ -54,6 +57,8 @@ class Graph:
     nodes: dict[str, Row]
     edges: dict[str, dict[str, str]]
     """For each goal, its unachieved preconditions and the id of the dependency on each."""
+    cut: set[str]
+    """In a sample, the goals that may have more edges."""
 
     def waiting(self) -> dict[str, dict[str, str]]:
         """The edges of the goals that cannot get anywhere without their preconditions."""
@@ -70,16 +75,23 @@ class Graph:
         return bool(node.any_mode and (node.wake != Wake.NONE or node.state == GoalState.RUNNING))
 
 
-def upstream(tx: Transaction, ids: Collection[str]) -> Graph:
+def upstream(tx: Transaction, ids: Collection[str], *, sample: bool = False) -> Graph:
     """The first levels are probed one by one, and only a deeper graph takes the recursive query.
 
     That is a join, and one goal with very many preconditions is enough to make a planner think
     that all have as many, and read the whole table.
+
+    A `sample` follows only some of the failed and of the open edges on a level that has very many.
     """
     rows: list[Row] = []
-    everyone, level = set(ids), set(ids)
-    for _ in range(PROBED_LEVELS):
-        found = [row for statement in _ONE_LEVEL for row in tx.among(statement, level)]
+    everyone, level, cut = set(ids), set(ids), set[str]()
+    for _ in range(SAMPLED_LEVELS if sample else PROBED_LEVELS):
+        limit = max(5, (SAMPLED_EDGES - len(rows)) // 3) if sample else NO_LIMIT
+        found: list[Row] = []
+        for statement in _ONE_LEVEL:
+            found += (some := tx.among(statement, level, limit=limit))
+            if len(some) == limit:
+                cut |= {id_ for id_ in level if id_ >= some[-1].dependent_id}
         level = {row.precondition_id for row in found} - everyone
         everyone |= level
         rows += found
@@ -87,4 +99,4 @@ def upstream(tx: Transaction, ids: Collection[str]) -> Graph:
     for row in sorted(rows + tx.among(_edges_upstream, level)):
         edges[row.dependent_id][row.precondition_id] = row.id
         everyone.add(row.precondition_id)
-    return Graph(tx.by_id(_nodes, everyone), dict(edges))
+    return Graph(tx.by_id(_nodes, everyone), dict(edges), cut)

@@ -145,7 +145,8 @@ class LockedGoals(dict[str, LockedGoal]):
                 self.mark(goal)
         if state in FINISHED or goal.state in FINISHED:
             goal.finished_at = self.tx.now if state in FINISHED else None
-        self.woke |= state == GoalState.WAITING_FOR_WORKER and goal.state != state
+        if state == GoalState.WAITING_FOR_WORKER and goal.state != state:
+            self.woke, goal.ready_at = True, self.tx.now
         goal.state = state.value
 
     def achieve(self, goal: LockedGoal, result: str | None) -> None:

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from clearway.goals.plans import GoalLike, PartitionLike
 
 DEFAULT_QUEUE = "default"
+PARTITION_QUEUE = "clearway.partitions"
+"""Of the goals that stand for wanted partitions."""
 
 
 class GoalState(StrEnum):

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from uuid import UUID
 
-from clearway.db.sql import Row
 from clearway.db.transaction import Transaction
 from clearway.goals import reading
 from clearway.goals.graph import Graph, upstream
@@ -56,8 +55,11 @@ class Explanation:
         return "\n".join(lines)
 
 
-def explain(tx: Transaction, goal_id: str, describe: Describe) -> Explanation:
-    graph = upstream(tx, [goal_id])
+def explain(
+    tx: Transaction, goal_id: str, describe: Describe, *, sample: bool = False
+) -> Explanation:
+    """A `sample` is quick on any graph, and may miss root causes where there are very many."""
+    graph = upstream(tx, [goal_id], sample=sample)
     if goal_id not in graph.nodes:
         raise reading.not_found(goal_id)
     visited = _walk(graph, goal_id)
@@ -69,9 +71,7 @@ def explain(tx: Transaction, goal_id: str, describe: Describe) -> Explanation:
     goals = reading.get_many(tx, {id_ for id_, _ in shown + roots})
     workers = live_workers(tx)
     reasons = {
-        id_: describe(tx, goal)
-        or _reason(goal, graph.nodes[id_], graph.edges.get(id_, {}), workers)
-        for id_, goal in goals.items()
+        id_: describe(tx, goal) or _reason(goal, graph, workers) for id_, goal in goals.items()
     }
 
     def causes(found: list[tuple[str, int]]) -> list[Cause]:
@@ -89,7 +89,10 @@ def _awaited(graph: Graph, goal_id: str) -> list[str]:
 
 
 def _is_root(graph: Graph, goal_id: str) -> bool:
-    return graph.nodes[goal_id].state != GoalState.ACHIEVED and not _awaited(graph, goal_id)
+    state = graph.nodes[goal_id].state
+    if goal_id in graph.cut and state in _FOLLOWED:
+        return False
+    return state != GoalState.ACHIEVED and not _awaited(graph, goal_id)
 
 
 def _walk(graph: Graph, start: str) -> list[tuple[str, int, bool]]:
@@ -105,7 +108,8 @@ def _walk(graph: Graph, start: str) -> list[tuple[str, int, bool]]:
     return visited
 
 
-def _reason(goal: Goal, node: Row, edges: dict[str, str], workers: Sequence[Worker]) -> str:
+def _reason(goal: Goal, graph: Graph, workers: Sequence[Worker]) -> str:
+    node, edges = graph.nodes[goal.id.hex], graph.edges.get(goal.id.hex, {})
     match goal.state:
         case GoalState.WAITING_FOR_DATE:
             date = f"{goal.precondition_date:%Y-%m-%d %H:%M:%S} UTC"
@@ -113,9 +117,10 @@ def _reason(goal: Goal, node: Row, edges: dict[str, str], workers: Sequence[Work
         case GoalState.WAITING_FOR_PRECONDITIONS if goal.handler is None:
             return "has no handler, and waits to be achieved from outside"
         case GoalState.WAITING_FOR_PRECONDITIONS:
-            if len(edges) == 1:
+            number = "its" if goal.id.hex in graph.cut else str(len(edges))
+            if number == "1":
                 return f"waits for {UUID(next(iter(edges)))}"
-            return f"waits for {'any' if node.any_mode else 'all'} of {len(edges)} preconditions"
+            return f"waits for {'any' if node.any_mode else 'all'} of {number} preconditions"
         case GoalState.NOT_GOING_TO_HAPPEN_SOON:
             return "is not going to happen soon, because a precondition has failed"
         case GoalState.WAITING_FOR_WORKER if node.leased:

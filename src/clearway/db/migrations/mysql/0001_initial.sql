@@ -12,6 +12,12 @@ CREATE TABLE IF NOT EXISTS clearway_mutexes (
     PRIMARY KEY (id)
 ) ENGINE=InnoDB;
 
+CREATE TABLE IF NOT EXISTS clearway_counters (
+    id VARCHAR(32) CHARACTER SET ascii COLLATE ascii_bin NOT NULL,
+    total BIGINT NOT NULL,
+    PRIMARY KEY (id)
+) ENGINE=InnoDB;
+
 CREATE TABLE IF NOT EXISTS clearway_idempotency_keys (
     id CHAR(32) CHARACTER SET ascii COLLATE ascii_bin NOT NULL,
     target_id CHAR(32) CHARACTER SET ascii COLLATE ascii_bin NOT NULL,
@@ -64,6 +70,7 @@ CREATE TABLE IF NOT EXISTS clearway_goals (
     error LONGTEXT CHARACTER SET utf8mb4 COLLATE utf8mb4_bin,
     finished_at BIGINT,
     retained_at BIGINT,
+    ready_at BIGINT,
     PRIMARY KEY (id),
     INDEX clearway_goals_dated (state, precondition_date),
     INDEX clearway_goals_leased (leased, worker),
@@ -144,7 +151,7 @@ CREATE TABLE IF NOT EXISTS clearway_events (
     marked_at BIGINT,
     retained_at BIGINT NOT NULL,
     PRIMARY KEY (id),
-    INDEX clearway_events_epoch (asset, epoch),
+    INDEX clearway_events_epoch (asset, epoch, id),
     INDEX clearway_events_marked (marked_at),
     INDEX clearway_events_partition (partition_id),
     INDEX clearway_events_retained (retained_at)
@@ -185,6 +192,7 @@ CREATE TABLE IF NOT EXISTS clearway_slots (
     inputs LONGTEXT CHARACTER SET utf8mb4 COLLATE utf8mb4_bin,
     PRIMARY KEY (id),
     INDEX clearway_slots_held (held_at),
+    INDEX clearway_slots_key (consumer, partition_key),
     INDEX clearway_slots_version (consumer, version),
     INDEX clearway_slots_waiting (wait_until)
 ) ENGINE=InnoDB;
@@ -275,4 +283,5 @@ CREATE TABLE IF NOT EXISTS clearway_producers (
 ) ENGINE=InnoDB;
 
 INSERT IGNORE INTO clearway_mutexes (id) VALUES ('catalog'), ('waits');
+INSERT IGNORE INTO clearway_counters (id, total) VALUES ('replays', 0);
 INSERT INTO clearway_meta (id, version) VALUES (1, 1);

@@ -12,6 +12,12 @@ CREATE TABLE clearway_mutexes (
     PRIMARY KEY (id)
 );
 
+CREATE TABLE clearway_counters (
+    id VARCHAR(32) NOT NULL,
+    total BIGINT NOT NULL,
+    PRIMARY KEY (id)
+);
+
 CREATE TABLE clearway_idempotency_keys (
     id UUID NOT NULL,
     target_id UUID NOT NULL,
@@ -64,8 +70,10 @@ CREATE TABLE clearway_goals (
     error TEXT,
     finished_at BIGINT,
     retained_at BIGINT,
+    ready_at BIGINT,
     PRIMARY KEY (id)
 );
+CREATE INDEX clearway_goals_aside ON clearway_goals (state, queue, deadline, id) WHERE state NOT IN ('waiting_for_worker', 'running', 'achieved');
 CREATE INDEX clearway_goals_dated ON clearway_goals (precondition_date) WHERE state = 'waiting_for_date';
 CREATE INDEX clearway_goals_leased ON clearway_goals (worker) WHERE leased = true;
 CREATE INDEX clearway_goals_marked ON clearway_goals (marked_at) WHERE marked_at IS NOT NULL;
@@ -145,7 +153,7 @@ CREATE TABLE clearway_events (
     retained_at BIGINT NOT NULL,
     PRIMARY KEY (id)
 );
-CREATE INDEX clearway_events_epoch ON clearway_events (asset, epoch);
+CREATE INDEX clearway_events_epoch ON clearway_events (asset, epoch, id);
 CREATE INDEX clearway_events_marked ON clearway_events (marked_at) WHERE marked_at IS NOT NULL;
 CREATE INDEX clearway_events_partition ON clearway_events (partition_id);
 CREATE INDEX clearway_events_retained ON clearway_events (retained_at);
@@ -186,6 +194,7 @@ CREATE TABLE clearway_slots (
     PRIMARY KEY (id)
 );
 CREATE INDEX clearway_slots_held ON clearway_slots (held_at) WHERE held_at IS NOT NULL;
+CREATE INDEX clearway_slots_key ON clearway_slots (consumer, partition_key);
 CREATE INDEX clearway_slots_version ON clearway_slots (consumer, version);
 CREATE INDEX clearway_slots_waiting ON clearway_slots (wait_until) WHERE wait_until IS NOT NULL;
 
@@ -321,7 +330,7 @@ DECLARE
     woke boolean := false;
 BEGIN
     FOR done IN
-        SELECT id, version FROM clearway_goals
+        SELECT id, version, finished_at FROM clearway_goals
         WHERE id = ANY(ids) AND state = 'achieved' AND unchecked IS NULL
         FOR NO KEY UPDATE SKIP LOCKED
     LOOP
@@ -340,7 +349,8 @@ BEGIN
             PERFORM FROM clearway_dependencies
             WHERE dependent_id = link.dependent_id AND outcome = 'open' ORDER BY deadline LIMIT 1;
             CONTINUE WHEN FOUND;
-            UPDATE clearway_goals SET state = 'waiting_for_worker' WHERE id = link.dependent_id;
+            UPDATE clearway_goals SET state = 'waiting_for_worker', ready_at = done.finished_at
+            WHERE id = link.dependent_id;
             woke := true;
         END LOOP;
         PERFORM FROM clearway_dependencies
@@ -357,4 +367,5 @@ END
 $$;
 
 INSERT INTO clearway_mutexes (id) VALUES ('catalog'), ('waits');
+INSERT INTO clearway_counters (id, total) VALUES ('replays', 0);
 INSERT INTO clearway_meta (id, version) VALUES (1, 1);

@@ -12,6 +12,12 @@ CREATE TABLE clearway_mutexes (
     PRIMARY KEY (id)
 );
 
+CREATE TABLE clearway_counters (
+    id VARCHAR(32) NOT NULL,
+    total BIGINT NOT NULL,
+    PRIMARY KEY (id)
+);
+
 CREATE TABLE clearway_idempotency_keys (
     id CHAR(32) NOT NULL,
     target_id CHAR(32) NOT NULL,
@@ -64,8 +70,10 @@ CREATE TABLE clearway_goals (
     error TEXT,
     finished_at BIGINT,
     retained_at BIGINT,
+    ready_at BIGINT,
     PRIMARY KEY (id)
 );
+CREATE INDEX clearway_goals_aside ON clearway_goals (state, queue, deadline, id) WHERE state NOT IN ('waiting_for_worker', 'running', 'achieved');
 CREATE INDEX clearway_goals_dated ON clearway_goals (precondition_date) WHERE state = 'waiting_for_date';
 CREATE INDEX clearway_goals_leased ON clearway_goals (worker) WHERE leased = true;
 CREATE INDEX clearway_goals_marked ON clearway_goals (marked_at) WHERE marked_at IS NOT NULL;
@@ -145,7 +153,7 @@ CREATE TABLE clearway_events (
     retained_at BIGINT NOT NULL,
     PRIMARY KEY (id)
 );
-CREATE INDEX clearway_events_epoch ON clearway_events (asset, epoch);
+CREATE INDEX clearway_events_epoch ON clearway_events (asset, epoch, id);
 CREATE INDEX clearway_events_marked ON clearway_events (marked_at) WHERE marked_at IS NOT NULL;
 CREATE INDEX clearway_events_partition ON clearway_events (partition_id);
 CREATE INDEX clearway_events_retained ON clearway_events (retained_at);
@@ -186,6 +194,7 @@ CREATE TABLE clearway_slots (
     PRIMARY KEY (id)
 );
 CREATE INDEX clearway_slots_held ON clearway_slots (held_at) WHERE held_at IS NOT NULL;
+CREATE INDEX clearway_slots_key ON clearway_slots (consumer, partition_key);
 CREATE INDEX clearway_slots_version ON clearway_slots (consumer, version);
 CREATE INDEX clearway_slots_waiting ON clearway_slots (wait_until) WHERE wait_until IS NOT NULL;
 
@@ -275,4 +284,5 @@ CREATE INDEX clearway_producers_partition ON clearway_producers (partition_id);
 CREATE INDEX clearway_producers_retained ON clearway_producers (retained_at);
 
 INSERT INTO clearway_mutexes (id) VALUES ('catalog'), ('waits');
+INSERT INTO clearway_counters (id, total) VALUES ('replays', 0);
 INSERT INTO clearway_meta (id, version) VALUES (1, 1);

@@ -1,0 +1,113 @@
+"""Finding events, runs and rejections for an operator, a page at a time and the newest first."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+
+import sqlalchemy as sa
+
+from clearway.assets import reading
+from clearway.assets.catalog import Catalog
+from clearway.assets.emitting import read_events
+from clearway.assets.model import Event, Rejection, Run, partition_id, slot_id
+from clearway.db import paging
+from clearway.db.paging import Filter, Order, Page, Paging, Stream
+from clearway.db.schema import events, links, rejections, runs, slots
+from clearway.db.sql import Row, Statement, by_id, param
+from clearway.db.transaction import Transaction
+
+_e, _r, _s = events.c, runs.c, slots.c
+
+
+@cache
+def equals(column: sa.Column[str]) -> Filter:
+    """The column has the value of the parameter of its name."""
+    return column == param(column.name, column)
+
+
+@cache
+def _whole_rows(table: sa.Table) -> Statement:
+    return Statement(lambda: by_id(table, *(column for column in table.c if column.name != "id")))
+
+
+def rows_of(tx: Transaction, table: sa.Table, ids: Sequence[str]) -> list[Row]:
+    found = tx.by_id(_whole_rows(table), ids)
+    return [found[id_] for id_ in ids if id_ in found]
+
+
+ASSETS_WITH_EVENTS = Order("epoch", [_e.asset])
+_EPOCHS = Order("epoch", [_e.epoch], [equals(_e.asset)])
+_ALL_EVENTS = Order("id", [_e.id], descending=True)
+_OF_ASSET = Order("epoch", [_e.id], [equals(_e.asset), equals(_e.epoch)], descending=True)
+_OF_PARTITION = Order("partition", [_e.created_at, _e.id], [equals(_e.partition_id)], True)
+
+
+def find_events(tx: Transaction, asset: str | None, key: str | None, wanted: Paging) -> Page[Event]:
+    streams: list[Stream]
+    if asset is None:
+        streams = [(_ALL_EVENTS, {})]
+    elif key is None:
+        epochs = paging.distinct(tx, _EPOCHS, asset=asset)
+        streams = [(_OF_ASSET, {"asset": asset, "epoch": epoch}) for epoch in epochs]
+    else:
+        streams = [(_OF_PARTITION, {"partition_id": partition_id(asset, key)})]
+    filters = [equals(_e.partition_key)] * (asset is None and key is not None)
+    ids = paging.page(tx, streams, wanted, filters, partition_key=key)
+    found = read_events(tx, ids.items)
+    return Page([found[id_].snapshot() for id_ in ids.items if id_ in found], ids.next)
+
+
+_CONSUMERS_WITH_RUNS = Order("fired", [_r.consumer])
+_FIRED = Order("fired", [_r.fired_at, _r.id], [equals(_r.consumer)], descending=True)
+_FIRED_FOR_KEY = Order("slot", [_r.fired_at, _r.id], [equals(_r.slot_id)], descending=True)
+
+
+def find_fired(tx: Transaction, consumer: str | None, key: str | None, wanted: Paging) -> Page[Run]:
+    names = [consumer] if consumer else paging.distinct(tx, _CONSUMERS_WITH_RUNS)
+    streams: list[Stream] = [
+        (_FIRED, {"consumer": name})
+        if key is None
+        else (_FIRED_FOR_KEY, {"slot_id": slot_id(name, key)})
+        for name in names
+    ]
+    ids = paging.page(tx, streams, wanted)
+    return Page(reading.load_runs(tx, {}, [], rows_of(tx, runs, ids.items)), ids.next)
+
+
+_ALL_SLOTS = Order("id", [_s.id])
+_IS_PENDING = reading.is_pending()
+
+
+def find_pending(
+    tx: Transaction, catalog: Catalog, consumer: str | None, key: str | None, wanted: Paging
+) -> Page[Run]:
+    """In no order that means anything."""
+    if consumer is not None and key is not None:
+        return Page(reading.list_runs(tx, catalog, consumer, key, True, 1), None)
+    filters = [equals(_s.consumer)] * bool(consumer) + [equals(_s.partition_key)] * bool(key)
+    params = {"consumer": consumer, "partition_key": key}
+    ids = paging.page(tx, [(_ALL_SLOTS, {})], wanted, [*filters, _IS_PENDING], **params)
+    return Page(reading.load_runs(tx, catalog, rows_of(tx, slots, ids.items), []), ids.next)
+
+
+@Statement
+def _slot_of_run() -> sa.ClauseElement:
+    return sa.select(links.c.slot_id).where(equals(links.c.run_id)).limit(1)
+
+
+def find_run(tx: Transaction, catalog: Catalog, run_id: str) -> Run | None:
+    """The slot is read first, since a run goes from pending to fired and never back."""
+    slot = rows_of(tx, slots, tx.column(_slot_of_run, run_id=run_id))
+    fired = rows_of(tx, runs, [run_id])
+    pending = [] if fired else [row for row in slot if row.run_id == run_id]
+    return next(iter(reading.load_runs(tx, catalog, pending, fired)), None)
+
+
+_ALL_REJECTIONS = Order("id", [rejections.c.id], descending=True)
+
+
+def find_rejections(tx: Transaction, consumer: str | None, wanted: Paging) -> Page[Rejection]:
+    filters = [equals(rejections.c.consumer)] * bool(consumer)
+    ids = paging.page(tx, [(_ALL_REJECTIONS, {})], wanted, filters, consumer=consumer)
+    return Page(reading.load_rejections(tx, rows_of(tx, rejections, ids.items)), ids.next)

@@ -1,0 +1,210 @@
+"""Reading long lists a page at a time, at a cost that does not grow with the table.
+
+A list is one or more *streams*, each a stretch of an index, merged in the order of their keys.
+Filters that no index serves are applied to a window of rows at a time. So a page may end early,
+even empty, with a cursor from which the search goes on.
+"""
+
+from __future__ import annotations
+
+import base64
+import math
+import operator
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Generic, TypeVar
+from uuid import UUID
+
+import sqlalchemy as sa
+
+from clearway.db.sql import Id, Name, Row, Select, Statement, param
+from clearway.db.transaction import Transaction
+from clearway.errors import InvalidInputError
+from clearway.values import EARLIEST, LATEST, check_name, pack, unpack
+
+WINDOW = 4000
+"""How many rows one statement may look at, shared among a list's streams."""
+
+_T = TypeVar("_T")
+Key = tuple[Any, ...]
+Filter = sa.ColumnElement[bool]
+
+
+@dataclass(frozen=True)
+class Paging:
+    """Which page is wanted, and for how many seconds it may be searched for."""
+
+    limit: int = 50
+    cursor: str | None = None
+    seconds: float = math.inf
+
+
+@dataclass(frozen=True)
+class Page(Generic[_T]):
+    items: list[_T]
+    next: str | None
+    """The cursor of the next page; None at the end of the list."""
+
+
+@dataclass(frozen=True, eq=False)
+class Order:
+    """The rows that meet `fixed`, by `keys`, of which the last is unique.
+
+    Either `index` yields them in that order, or it finds so few that they can be sorted.
+    """
+
+    index: str
+    keys: Sequence[sa.Column[Any]]
+    fixed: Sequence[Filter] = ()
+    descending: bool = False
+
+    def select(self, *columns: Any) -> Select:
+        table = self.keys[0].table
+        index = "PRIMARY" if self.index == "id" else f"{table.name}_{self.index}"
+        return (
+            sa.select(*columns)
+            .where(*self.fixed)
+            .with_hint(table, f"FORCE INDEX ({index})", "mysql")
+            .order_by(*(key.desc() if self.descending else key for key in self.keys))
+        )
+
+    def beyond(self, name: str) -> Filter:
+        """Past the key in the parameters `name`0 and so on."""
+        return self._compare(name, operator.lt if self.descending else operator.gt)
+
+    def up_to(self, name: str) -> Filter:
+        return self._compare(name, operator.ge if self.descending else operator.le)
+
+    def _compare(self, name: str, compare: Callable[[Any, Any], Filter]) -> Filter:
+        values = [param(f"{name}{n}", key) for n, key in enumerate(self.keys)]
+        if len(values) == 1:
+            return compare(self.keys[0], values[0])
+        # Said twice: MySQL narrows an index scan only by the second form, the others by the first.
+        (major, minor), (high, low) = self.keys, values
+        spelled_out = sa.or_(
+            sa.and_(compare(major, high), major != high),
+            sa.and_(major == high, compare(minor, low)),
+        )
+        return sa.and_(compare(sa.tuple_(major, minor), sa.tuple_(high, low)), spelled_out)
+
+
+Stream = tuple[Order, Mapping[str, Any]]
+"""An order, and the parameters of its `fixed`."""
+
+
+@cache
+def _edge(order: Order, resumed: bool) -> Statement:
+    query = order.select(*order.keys).where(*[order.beyond("after")] * resumed)
+    return Statement(lambda: query.limit(1).offset(param("window")))
+
+
+@cache
+def _keys(order: Order, filters: tuple[Filter, ...], resumed: bool, bounded: bool) -> Statement:
+    bounds = [order.beyond("after")] * resumed + [order.up_to("edge")] * bounded
+    query = order.select(*order.keys).where(*bounds, *filters)
+    return Statement(lambda: query.limit(param("limit")))
+
+
+def page(
+    tx: Transaction,
+    streams: Sequence[Stream],
+    paging: Paging,
+    filters: Sequence[Filter] = (),
+    /,
+    **params: Any,
+) -> Page[Any]:
+    """The last key, as a rule the id, of each row on the page. The streams have the same keys."""
+    if not streams:
+        return Page([], None)
+    order, give_up_at = streams[0][0], time.monotonic() + paging.seconds
+    after = None if paging.cursor is None else _decode(paging.cursor, order)
+    found: list[Key] = []
+    while True:
+        keys, after = _window(tx, streams, after, paging.limit + 1, tuple(filters), params)
+        found += keys
+        if len(found) > paging.limit:
+            del found[paging.limit :]
+            after = found[-1]
+        if len(found) == paging.limit or after is None or time.monotonic() > give_up_at:
+            return Page([key[-1] for key in found], None if after is None else _encode(after))
+
+
+def _window(
+    tx: Transaction,
+    streams: Sequence[Stream],
+    after: Key | None,
+    limit: int,
+    filters: tuple[Filter, ...],
+    params: Mapping[str, Any],
+) -> tuple[list[Key], Key | None]:
+    """The first keys that match, and how far all streams were searched if not to their ends."""
+    descending, resumed = streams[0][0].descending, after is not None
+    given = {**params, **_named("after", after), "limit": limit}
+    given["window"] = max(limit, WINDOW // len(streams))
+    edges = [
+        tuple(row)
+        for order, fixed in (streams if filters else ())
+        for row in tx.rows(_edge(order, resumed), **given, **fixed)
+    ]
+    edge = (max if descending else min)(edges, default=None)
+    given |= _named("edge", edge)
+    keys = [
+        tuple(row)
+        for order, fixed in streams
+        for row in tx.rows(_keys(order, filters, resumed, edge is not None), **given, **fixed)
+    ]
+    if len(streams) > 1:  # One stream keeps the database's order, which for text is its own.
+        keys = sorted(set(keys), reverse=descending)
+    return keys[:limit], edge
+
+
+def _named(name: str, key: Key | None) -> dict[str, Any]:
+    return {f"{name}{n}": value for n, value in enumerate(key or ())}
+
+
+def _encode(key: Key) -> str:
+    return base64.urlsafe_b64encode(pack(key).encode()).decode().rstrip("=")
+
+
+def _decode(cursor: str, order: Order) -> Key:
+    def checked(value: Any, column: sa.Column[Any]) -> Any:
+        if isinstance(column.type, Id):
+            return UUID(check_name(value, "id")).hex
+        if isinstance(column.type, Name):
+            return check_name(value, "key")
+        if type(value) is not int or not EARLIEST <= value <= LATEST:
+            raise ValueError
+        return value
+
+    try:
+        values = unpack(base64.urlsafe_b64decode(f"{cursor}==").decode())
+        return tuple(checked(*pair) for pair in zip(values, order.keys, strict=True))
+    except (ValueError, TypeError, RecursionError):
+        raise InvalidInputError("cursor is not one that this list has given out") from None
+
+
+@cache
+def _next_value(order: Order, resumed: bool) -> Statement:
+    query = order.select(*order.keys).where(*[order.beyond("after")] * resumed)
+    return Statement(lambda: query.limit(1))
+
+
+def distinct(tx: Transaction, order: Order, /, **params: Any) -> Iterator[Any]:
+    """Each value of the order's one key, at one index probe for each."""
+    rows: list[Row] = tx.rows(_next_value(order, False), **params)
+    while rows:
+        yield rows[0][0]
+        rows = tx.rows(_next_value(order, True), after0=rows[0][0], **params)
+
+
+def everything(read: Callable[[Paging], Page[_T]], limit: int | None = None) -> Iterator[_T]:
+    """Go through a list's pages, to its end or to `limit` items."""
+    cursor, left = None, math.inf if limit is None else limit
+    while left:
+        found = read(Paging(int(min(left, 1000)), cursor))
+        yield from found.items
+        cursor, left = found.next, left - len(found.items)
+        if cursor is None:
+            return

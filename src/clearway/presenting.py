@@ -1,0 +1,51 @@
+"""Wording and JSON that the command line and the web pages share."""
+
+from __future__ import annotations
+
+import dataclasses
+from datetime import datetime, timedelta
+from typing import Any
+
+from clearway.goals.model import PARTITION_QUEUE, Goal
+
+_UNITS = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
+
+
+def plain(value: Any) -> object:
+    """For `json.dumps(default=)`: a time is ISO 8601, and a duration is seconds."""
+    if dataclasses.is_dataclass(value):
+        names = [field.name for field in dataclasses.fields(value)]
+        return {name: getattr(value, name) for name in names if not name.startswith("_")}
+    if isinstance(value, datetime):
+        return value.isoformat()
+    return value.total_seconds() if isinstance(value, timedelta) else str(value)
+
+
+def title(goal: Goal) -> str:
+    """What to call a goal: its handler, or the partition that it stands for."""
+    if goal.queue == PARTITION_QUEUE and goal.kwargs.keys() == {"asset", "partition_key"}:
+        return f"{goal.kwargs['asset']}[{goal.kwargs['partition_key']}]"
+    return goal.handler or "(no handler)"
+
+
+def span(duration: timedelta) -> str:
+    """A duration's size in at most two units, such as "2 h 5 min"."""
+    seconds = abs(duration.total_seconds())
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 10:
+        return f"{seconds:.1f} s"
+    parts: list[str] = []
+    left = int(seconds)
+    for unit, size in _UNITS:
+        number, left = divmod(left, size)
+        if number or parts:
+            parts.append(f"{number:,} {unit}" if number else "")
+    return " ".join(filter(None, parts[:2]))
+
+
+def relative(moment: datetime, now: datetime) -> str:
+    """Such as "in 5 min" or "2 h ago"."""
+    if abs(moment - now) < timedelta(seconds=1):
+        return "now"
+    return f"in {span(moment - now)}" if moment > now else f"{span(moment - now)} ago"
