@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, Concatenate, Generic, ParamSpec, TypedDict, TypeVar, Unpack
@@ -65,15 +65,9 @@ class Handler(Call[P], Generic[P, R]):
         self._fitting: set[tuple[int, tuple[str, ...]]] = set()
 
     def _check_call(self, positional: int, names: tuple[str, ...]) -> None:
-        if (positional, names) in self._fitting:
-            return
-        if reason := _misfit(self._function, 1 + positional, names, complete=True):
-            is_option = any(name in _OPTIONS and repr(name) in reason for name in names)
-            advice = "; options go in .using(...)" if is_option else ""
-            raise InvalidInputError(
-                f"these arguments do not fit {self.name}, after its Context: {reason}{advice}"
-            )
-        self._fitting.add((positional, names))
+        if (positional, names) not in self._fitting:
+            check_fit(self._registration, positional, names, self._function)
+            self._fitting.add((positional, names))
 
     @property
     def name(self) -> str:
@@ -109,6 +103,29 @@ def _misfit(
     except TypeError as error:
         return str(error)
     return None
+
+
+def check_fit(
+    registration: Registration,
+    positional: int,
+    names: Collection[str],
+    function: Callable[..., Any] | None = None,
+) -> None:
+    """Refuse arguments with which the handler cannot be called."""
+    if reason := _misfit(function or registration.function, 1 + positional, names, complete=True):
+        is_option = any(name in _OPTIONS and repr(name) in reason for name in names)
+        advice = "; options go in .using(...)" if is_option else ""
+        raise InvalidInputError(
+            f"these arguments do not fit {registration.name}, after its Context: {reason}{advice}"
+        )
+
+
+def check_declared(runtime: Runtime, name: str) -> None:
+    """For a name from outside, which must not make a worker import anything."""
+    if not runtime.is_declared(name):
+        raise InvalidInputError(f"this app has no handler {brief(name)}")
+    if runtime.handlers[name].load is not None:
+        raise InvalidInputError(f"{name} is started by events or by its schedule")
 
 
 def describe(

@@ -22,9 +22,11 @@ def plain(value: Any) -> object:
 
 
 def title(goal: Goal) -> str:
-    """What to call a goal: its handler, or the partition that it stands for."""
+    """What to call a goal: its handler, with the key of its run; or the partition it stands for."""
     if goal.queue == PARTITION_QUEUE and goal.kwargs.keys() == {"asset", "partition_key"}:
         return f"{goal.kwargs['asset']}[{goal.kwargs['partition_key']}]"
+    if goal.kwargs.keys() == {"run_id", "partition_key"} and goal.kwargs["partition_key"]:
+        return f"{goal.handler}[{goal.kwargs['partition_key']}]"
     return goal.handler or "(no handler)"
 
 

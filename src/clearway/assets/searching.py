@@ -91,6 +91,28 @@ def find_pending(
     return Page(reading.load_runs(tx, catalog, rows_of(tx, slots, ids.items), []), ids.next)
 
 
+def find_runs(
+    tx: Transaction,
+    catalog: Catalog,
+    consumer: str | None,
+    key: str | None,
+    pending: bool | None,
+    wanted: Paging,
+) -> Page[Run]:
+    """Pending runs, then fired ones. A cursor among the fired ones starts with a dot."""
+    found, cursor = Page[Run]([], None), wanted.cursor or ""
+    if pending is not False and not cursor.startswith("."):
+        found = find_pending(tx, catalog, consumer, key, wanted)
+        cursor = ""
+    if pending or found.next:
+        return found
+    if not (room := wanted.limit - len(found.items)):
+        return Page(found.items, ".")
+    fired = find_fired(tx, consumer, key, Paging(room, cursor.lstrip(".") or None, wanted.seconds))
+    still_pending = [run for run in found.items if run.id not in {one.id for one in fired.items}]
+    return Page(still_pending + fired.items, fired.next and f".{fired.next}")
+
+
 @Statement
 def _slot_of_run() -> sa.ClauseElement:
     return sa.select(links.c.slot_id).where(equals(links.c.run_id)).limit(1)

@@ -215,8 +215,13 @@ class Durations(NamedTuple):
     """How many took at most each of `DURATION_BOUNDS`; then how many there were."""
 
 
-def recent(tx: Transaction, span: int) -> tuple[list[Durations], Counter[str]]:
-    """The durations, and the number of attempts by outcome, of the last `span` microseconds."""
+class Recent(NamedTuple):
+    durations: list[Durations]
+    outcomes: Counter[str]
+
+
+def recent(tx: Transaction, span: int) -> Recent:
+    """The attempts that have ended in the last `span` microseconds."""
     params = _since(tx, tx.now - span)
     durations = [
         Durations(handler, int(total) / SECOND, within)
@@ -224,4 +229,4 @@ def recent(tx: Transaction, span: int) -> tuple[list[Durations], Counter[str]]:
     ]
     outcomes = Counter(dict(tx.rows(_outcomes, **params)))
     outcomes[AttemptOutcome.ACHIEVED] = sum(entry.within[-1] for entry in durations)
-    return durations, outcomes
+    return Recent(durations, outcomes)

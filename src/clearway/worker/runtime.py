@@ -116,6 +116,9 @@ class Runtime:
                 self.unknown.append(name)
         return self.handlers.get(name)
 
+    def is_declared(self, name: str) -> bool:
+        return name in self.handlers and name not in self._resolved
+
     def forget_resolved(self) -> None:
         self.unknown.clear()
         while self._resolved:

@@ -1,0 +1,10 @@
+"""The dashboard, the HTTP API and the metrics, as one ASGI application."""
+
+from clearway.db.dialect import import_driver
+
+for _module in ("fastapi", "jinja2", "prometheus_client", "uvicorn"):
+    import_driver(_module, "'clearway[web]'")
+
+from clearway.web.application import create_app  # noqa: E402
+
+__all__ = ["create_app"]

@@ -1,0 +1,92 @@
+"""Errors as answers: JSON for the API, and a page for the dashboard."""
+
+from __future__ import annotations
+
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+
+from clearway.errors import (
+    ClearwayError,
+    GoalNotFoundError,
+    GoalStateError,
+    InvalidInputError,
+)
+from clearway.web.rendering import render
+from clearway.web.schemas import Answer, Invalid, Refused
+from clearway.web.site import is_page
+
+DOCUMENTED: dict[int | str, dict[str, Any]] = {
+    400: {"model": Refused, "description": "The body cannot be read."},
+    401: {"model": Refused, "description": "The token is missing or wrong."},
+    403: {"model": Refused, "description": "The request comes from another site or host."},
+    404: {"model": Refused, "description": "There is no such thing."},
+    409: {"model": Refused, "description": "The goal's state does not allow it."},
+    413: {"model": Refused, "description": "The body is too large."},
+    422: {"model": Invalid, "description": "A field is invalid. Nothing was stored."},
+    503: {"model": Refused, "description": "The database cannot be used just now."},
+}
+_UNION_TAGS = ("one", "many")
+
+
+def refusal(request: Request, status: int, message: str) -> Response:
+    if is_page(request):
+        title = HTTPStatus(status).phrase
+        return render(request, "error.html", status, title=title, message=message)
+    return Answer({"detail": message}, status)
+
+
+def invalid(message: str, *where: str | int) -> RequestValidationError:
+    return RequestValidationError([{"loc": where, "msg": message, "type": "value_error"}])
+
+
+def _on_invalid(request: Request, error: Any) -> Response:
+    """The input is not echoed: it may be huge, or not be JSON at all."""
+    problems = []
+    for found in error.errors()[:20]:
+        where = [p for n, p in enumerate(found["loc"]) if n != 1 or p not in _UNION_TAGS]
+        message = found["msg"].removeprefix("Value error, ")
+        problems.append({"loc": where, "msg": message, "type": found["type"]})
+    if is_page(request):
+        return refusal(request, 422, "; ".join(f"{p['loc'][-1]}: {p['msg']}" for p in problems))
+    return Answer({"detail": problems}, 422)
+
+
+def _on_own(request: Request, error: Exception) -> Response:
+    if isinstance(error, InvalidInputError):  # Its message starts with the field's name.
+        field = str(error).split()[0]
+        where = ["query", field] if field in request.query_params else ["body"]
+        return _on_invalid(request, invalid(str(error), *where))
+    if isinstance(error, GoalNotFoundError | GoalStateError):
+        return refusal(request, 404 if isinstance(error, GoalNotFoundError) else 409, str(error))
+    return _unavailable(request, str(error))
+
+
+def _unavailable(request: Request, message: str) -> Response:
+    answer = refusal(request, 503, message)
+    answer.headers["retry-after"] = "5"
+    return answer
+
+
+def _on_http(request: Request, error: Any) -> Response:
+    answer = refusal(request, error.status_code, error.detail)
+    answer.headers.update(error.headers or {})
+    return answer
+
+
+def _on_other(request: Request, error: Exception) -> Response:
+    """The server logs the error after this."""
+    if request.app.state.site.database.dialect.is_deadlock(error):
+        return _unavailable(request, "the transaction lost a deadlock three times; nothing changed")
+    return refusal(request, 500, "something went wrong; the server's log has the cause")
+
+
+def install(web: FastAPI) -> None:
+    web.add_exception_handler(RequestValidationError, _on_invalid)
+    web.add_exception_handler(ClearwayError, _on_own)
+    web.add_exception_handler(HTTPException, _on_http)
+    web.add_exception_handler(Exception, _on_other)

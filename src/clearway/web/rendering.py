@@ -1,0 +1,110 @@
+"""Templates, and what they may call. Every value is escaped, so users' text stays text."""
+
+from __future__ import annotations
+
+import json
+import re
+from datetime import datetime
+from functools import partial
+from typing import Annotated, Any
+from urllib.parse import parse_qsl, urlencode
+
+import jinja2
+from fastapi import Depends, Request
+from markupsafe import Markup
+from starlette.datastructures import ImmutableMultiDict
+from starlette.responses import HTMLResponse, RedirectResponse
+
+from clearway import presenting
+from clearway.goals.model import Goal, GoalState
+from clearway.values import printable, storable
+from clearway.web.site import root
+
+STATES = {
+    GoalState.WAITING_FOR_DATE: ("Waiting for date", "idle"),
+    GoalState.WAITING_FOR_PRECONDITIONS: ("Waiting for others", "idle"),
+    GoalState.WAITING_FOR_WORKER: ("Ready", "busy"),
+    GoalState.RUNNING: ("Running", "busy"),
+    GoalState.ACHIEVED: ("Achieved", "good"),
+    GoalState.GIVEN_UP: ("Given up", "bad"),
+    GoalState.IT_IS_A_KILLER_TASK: ("Killer task", "bad"),
+    GoalState.NOT_GOING_TO_HAPPEN_SOON: ("Held by a failure", "warn"),
+    GoalState.BLOCKED: ("Blocked", "warn"),
+    GoalState.CANCELLED: ("Cancelled", "idle"),
+}
+"""What each state is called on a page, and its colour."""
+
+# Control characters, those that reverse the direction of text, and halves of surrogate pairs.
+_UNSEEN = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def _visible(value: object) -> object:
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return _UNSEEN.sub(lambda found: printable(found[0]), value)
+    return "" if value is None else value
+
+
+def _json(value: object, indent: int | None = 2) -> str:
+    return storable(json.dumps(value, indent=indent, ensure_ascii=False), 20_000)
+
+
+def _arguments(goal: Goal) -> str:
+    if presenting.title(goal) != goal.handler:
+        return ""  # The title has them.
+    named = (f"{name}={_json(value, None)}" for name, value in goal.kwargs.items())
+    return ", ".join([*(_json(value, None) for value in goal.args), *named])
+
+
+def _exact(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M:%S} UTC"
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("clearway.web"),
+    autoescape=True,
+    finalize=_visible,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+    keep_trailing_newline=True,
+)
+_templates.globals |= {"STATES": STATES}
+_templates.filters |= {
+    "arguments": _arguments,
+    "exact": _exact,
+    "json": _json,
+    "name": presenting.title,
+    "number": "{:,}".format,
+    "relative": presenting.relative,
+    "span": presenting.span,
+}
+
+
+def compile_templates() -> None:
+    """Ahead of time, or the first view of each page would pay for it."""
+    for name in _templates.list_templates():
+        _templates.get_template(name)
+
+
+def link(request: Request, path: str, /, **query: object) -> str:
+    """The address of one of our pages, wherever the application is mounted."""
+    given = {name: value for name, value in query.items() if value not in (None, "", False)}
+    return f"{root(request)}{path}{'?' if given else ''}{urlencode(given)}"
+
+
+def render(request: Request, template: str, status: int = 200, /, **values: Any) -> HTMLResponse:
+    site = request.app.state.site
+    values |= {"link": partial(link, request), "has_token": site.access.has_token}
+    return HTMLResponse(_templates.get_template(template).render(values), status)
+
+
+def see(request: Request, path: str, /, **query: object) -> RedirectResponse:
+    return RedirectResponse(link(request, path, **query), 303)
+
+
+async def _form(request: Request) -> ImmutableMultiDict[str, str]:
+    return ImmutableMultiDict(parse_qsl((await request.body()).decode(errors="replace")))
+
+
+Form = Annotated[ImmutableMultiDict[str, str], Depends(_form)]

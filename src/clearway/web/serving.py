@@ -1,0 +1,43 @@
+"""`clearway web`: serving the application with Uvicorn."""
+
+from __future__ import annotations
+
+import os
+import socket
+import sys
+from collections.abc import Sequence
+
+import uvicorn
+
+from clearway.app import App
+from clearway.errors import ConfigurationError
+from clearway.values import brief
+from clearway.web.access import TOKEN_VARIABLE, is_loopback
+from clearway.web.application import create_app
+
+GRACE_SECONDS = 10
+
+
+def serve(app: App, *, host: str, port: int, allowed_hosts: Sequence[str] | None = None) -> None:
+    """Serve until SIGTERM or Ctrl-C. The database may be down meanwhile."""
+    local = is_loopback(host)
+    if not local and not os.environ.get(TOKEN_VARIABLE, "").strip():
+        raise ConfigurationError(
+            f"{brief(host)} is not a loopback address: set {TOKEN_VARIABLE} to serve on it"
+        )
+    web = create_app(app, allowed_hosts=allowed_hosts or ([] if local else None))
+    host = host.strip("[]")
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family)
+    except (OSError, OverflowError, TypeError, ValueError) as error:
+        raise ConfigurationError(f"cannot listen on {brief(host)}, port {port}: {error}") from None
+    with listener:
+        # Accepted connections inherit this. Without it, each answer waits for a delayed ACK.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        shown = f"[{host}]" if ":" in host else host
+        print(f"Serving on http://{shown}:{listener.getsockname()[1]}", file=sys.stderr, flush=True)
+        config = uvicorn.Config(
+            web, log_level="warning", server_header=False, timeout_graceful_shutdown=GRACE_SECONDS
+        )
+        uvicorn.Server(config).run([listener])
