@@ -84,7 +84,7 @@ bench-scale: .venv-bench/.installed
 
 .venv-bench/.installed: benchmarks/requirements.txt requirements/runtime.txt | .venv-bench/bin/pip
 	$(BENCH) -m pip install $(QUIETLY) \
-		-r benchmarks/requirements.txt -c requirements/runtime.txt --editable .
+		-r benchmarks/requirements.txt -c requirements/runtime.txt --editable ".[web]"
 	@touch $@
 
 # Django 6.1 and django-goals need Python 3.12 or newer too.

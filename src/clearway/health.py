@@ -46,7 +46,11 @@ class Health:
 
     @property
     def warnings(self) -> list[str]:
-        found = [f"{entry.goals:,} ready, but {entry.reason}." for entry in self.unserved]
+        found = [
+            f"{entry.goals:,} {'goal is' if entry.goals == 1 else 'goals are'} ready, "
+            f"but {entry.reason}."
+            for entry in self.unserved
+        ]
         found += [
             f"{number:,} events wait for a worker that has the consumer {name}."
             for name, number in self.undelivered.items()

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 from datetime import datetime, timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from clearway.goals.model import PARTITION_QUEUE, Goal
+
+if TYPE_CHECKING:
+    from clearway.goals.why import Cause
 
 _UNITS = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
 
@@ -30,6 +33,11 @@ def title(goal: Goal) -> str:
     return goal.handler or "(no handler)"
 
 
+def reason(cause: Cause) -> str:
+    """To follow the goal's title. A partition's would otherwise say that again."""
+    return cause.reason.removeprefix(f"waits for {title(cause.goal)}, which ")
+
+
 def span(duration: timedelta) -> str:
     """A duration's size in at most two units, such as "2 h 5 min"."""
     seconds = abs(duration.total_seconds())
@@ -43,7 +51,7 @@ def span(duration: timedelta) -> str:
         number, left = divmod(left, size)
         if number or parts:
             parts.append(f"{number:,} {unit}" if number else "")
-    return " ".join(filter(None, parts[:2]))
+    return " ".join(filter(None, parts[: 1 if 600 <= seconds < 3600 else 2]))
 
 
 def relative(moment: datetime, now: datetime) -> str:

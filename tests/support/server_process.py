@@ -51,7 +51,7 @@ class ServerProcess(ABC):
     def __init__(self, *, durable: bool = False) -> None:
         self.binary = self.find_binary()
         self.durable = durable
-        self.port = _free_port()
+        self.port = free_port()
         self._owner = os.getpid()
         self._process: subprocess.Popen[bytes] | None = None
         self._has_run = False
@@ -115,7 +115,7 @@ class ServerProcess(ABC):
                 return self
             if self._has_run or _is_free(self.port):
                 break
-            self.port = _free_port()  # someone took the port after it was chosen
+            self.port = free_port()  # someone took the port after it was chosen
         raise self._error("did not start")
 
     def stop(self) -> None:
@@ -231,7 +231,7 @@ def is_alive(process: psutil.Process) -> bool:
         return False
 
 
-def _free_port() -> int:
+def free_port() -> int:
     # Below the ephemeral range, so that no outgoing connection takes it during a restart.
     # SystemRandom, because tests seed the shared generator alike in every worker.
     return next(filter(_is_free, random.SystemRandom().sample(range(20000, 32000), 200)))

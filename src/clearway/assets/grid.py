@@ -124,7 +124,7 @@ def _progress(consumer: Consumer | None, slot: Row, arrived: list[tuple[str, str
                 ).expected
         if expected > 1:
             whose = f"{asset}: " if len(consumer.mappers) > 1 else ""
-            lacking = summarise(missing, as_times=True)
+            lacking = summarise(missing, slot.partition_key, as_times=True)
             parts.append(f"{whose}{expected - len(missing):,} of {expected:,}; lacks {lacking}")
         else:
             parts.append(f"lacks {asset}")

@@ -57,11 +57,11 @@ def _explain(tx: Transaction, known: catalog.Catalog, asset: str, key: str, dept
         return f"{name}, for which {consumer.name} has all that it needs"
     promised = [(row.source_asset, row.source_key) for row in producers]
     unplanned = _as_emitted(tx, known, consumer, consumer.judge(key, [*arrived, *promised]).missing)
-    text = f"{name}, which lacks {_keys(missing)}; "
+    text = f"{name}, which lacks {_keys(missing, key)}; "
     if not unplanned:
         return text + "scheduled goals will produce what is missing"
     several = sum(map(len, unplanned.values())) > 1
-    what = _keys(unplanned) if unplanned != missing else "them" if several else "it"
+    what = _keys(unplanned, key) if unplanned != missing else "them" if several else "it"
     text += f"nothing is scheduled to produce {what}"
     upstream = [(a, k) for a, keys in unplanned.items() if depth and _makers(tx, a) for k in keys]
     return "; ".join([text, *(_explain(tx, known, *p, depth // 2) for p in upstream[:FOLLOWED])])
@@ -108,15 +108,17 @@ def _arrived(tx: Transaction, consumer: Consumer, key: str) -> list[tuple[str, s
     return [(entry.asset, entry.key) for entry in entries]
 
 
-def _keys(missing: dict[str, list[str]]) -> str:
-    return " and ".join(f"{summarise(keys)} of {asset}" for asset, keys in missing.items())
+def _keys(missing: dict[str, list[str]], run_key: str) -> str:
+    return " and ".join(f"{summarise(keys, run_key)} of {a}" for a, keys in missing.items())
 
 
-def summarise(keys: Sequence[str], *, as_times: bool = False) -> str:
-    """Name missing keys briefly: whole hours of a day as "hours 03 and 17" or "03:00 and 17:00"."""
+def summarise(keys: Sequence[str], run_key: str | None, *, as_times: bool = False) -> str:
+    """Name what a run lacks briefly: a day's hours as "hours 03 and 17" or "03:00 and 17:00"."""
     if not keys:
         return "an event"
     hours = [match for key in keys if (match := _HOUR.fullmatch(key))]
+    if len(hours) == len(keys) and {m[2] for m in hours} == {"00"} and hours[0][1] != run_key:
+        return _listed([match[1] for match in hours])  # A window names its days by their midnights.
     if len({m[2] for m in hours}) == len(keys) and len({m[1] for m in hours}) == 1:
         if as_times:
             return _listed([f"{match[2]}:00" for match in hours])

@@ -76,7 +76,7 @@ def list_assets(site: Here, name: Name | None = None) -> Answer:
 
 
 @router.get("/assets/{name:path}", response_model=status.AssetSummary)
-def get_asset(site: Here, name: str) -> Answer:
+def get_asset(site: Here, name: Name) -> Answer:
     """Read one asset. One that is named `events` is found by the list's filter."""
     for asset in lineage(site)[0]:
         if asset.name == name:

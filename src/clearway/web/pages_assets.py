@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -59,12 +60,15 @@ def _draw(
 def assets_page(request: Request, site: Here) -> Response:
     assets, consumers = lineage(site)
     connected = [asset for asset in assets if asset.consumers or asset.producers]
+    drawing = _draw(request, connected[:MOST_DRAWN], consumers) if connected else None
+    upstream_first = {box.title: box.x for box in (drawing.boxes if drawing else ())}
+    consumers.sort(key=lambda one: upstream_first.get(one.name, math.inf))
     until = time.monotonic() + GRIDS_SECONDS
     return render(
         request,
         "assets.html",
         consumers=consumers,
-        drawing=_draw(request, connected[:MOST_DRAWN], consumers) if connected else None,
+        drawing=drawing,
         undrawn=connected[MOST_DRAWN:] + [a for a in assets if not (a.consumers or a.producers)],
         grids={one.name: _grid(site, one.name) for one in consumers if time.monotonic() < until},
     )

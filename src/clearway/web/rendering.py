@@ -76,6 +76,7 @@ _templates.filters |= {
     "json": _json,
     "name": presenting.title,
     "number": "{:,}".format,
+    "reason": presenting.reason,
     "relative": presenting.relative,
     "span": presenting.span,
 }
