@@ -95,10 +95,30 @@ class Reporter:
             if report.id not in finished.accepted or report.outcome is None:
                 continue
             if report.outcome not in SUCCESSES:
-                lease, message = attempt.lease, printable(report.message)
-                name = printable(lease.handler)
-                logger.warning(
-                    "%s %s, attempt %d: %s", name, UUID(lease.id), lease.attempt, message
-                )
+                _log_failure(attempt)
             elif attempt.callbacks:
                 self.later(run_callbacks, attempt.callbacks)
+
+
+def _fields(attempt: Attempt) -> dict[str, object]:
+    lease = attempt.lease
+    return {"goal_id": str(UUID(lease.id)), "handler": lease.handler, "attempt": lease.attempt}
+
+
+def running_fields(runtime: Runtime) -> dict[str, object]:
+    """The fields of a log line, for the attempt that this thread or task is in."""
+    unit = runtime.unit()
+    return _fields(unit) if isinstance(unit, Attempt) else {}
+
+
+def _log_failure(attempt: Attempt) -> None:
+    """It is escaped here, since an app's own logging may print it."""
+    lease, report = attempt.lease, attempt.report
+    logger.warning(
+        "%s %s, attempt %d: %s",
+        printable(lease.handler),
+        UUID(lease.id),
+        lease.attempt,
+        printable(report.message),
+        extra=_fields(attempt) | {"outcome": report.outcome, "traceback": report.traceback},
+    )
