@@ -1,5 +1,3 @@
-import json
-
 import pytest
 
 from clearway.assets import Asset, DayWindow, RollupMapper, StartOfDayMapper
@@ -24,25 +22,21 @@ def test_migrate(url):
     assert "up to date" in output("migrate", url=url)
 
 
-def test_status_and_why_name_the_missing_handler_and_escape_it(app, url):
+def test_status_and_why_name_the_missing_handler_and_escape_it(app, cli):
     goal = app.schedule("[red]\x1b[2Jjob")
-    for text in (output("status", url=url), output("why", goal.id, url=url)):
+    for text in (cli("status"), cli("why", goal.id)):
         assert r"has the handler [red]\x1b[2Jjob" in text
         assert "\x1b" not in text
-    assert json.loads(output("status", "--json", url=url))["goals"]["waiting_for_worker"] == 1
+    assert cli.json("status")["goals"]["waiting_for_worker"] == 1
 
 
-def test_runs_shows_what_is_lacking(app, url, tmp_path):
-    (tmp_path / "shop.py").write_text(SHOP)
+def test_runs_shows_what_is_lacking(app, cli):
     by_day = RollupMapper(upstream_mapper=StartOfDayMapper(), window=DayWindow())
     app.consumer(Asset("sales"), mapper=by_day, name="shop.daily")(print)
     app.activate()
     app.emit_many(Asset("sales").event(f"2026-05-02T{h:02}") for h in range(24) if h not in (3, 17))
-    options = {"url": url, "cwd": tmp_path}
-    assert "hours 03 and 17" in output(
-        "--app", "shop:app", "runs", "--consumer", "daily", **options
-    )
-    (run,) = json.loads(output("--app", "shop:app", "runs", "--json", **options))
+    assert "hours 03 and 17" in cli("runs", "--consumer", "daily")
+    (run,) = cli.json("runs")
     assert (run["partition_key"], run["goal_id"], len(run["missing"])) == ("2026-05-02", None, 2)
 
 

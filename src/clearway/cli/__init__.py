@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
-from clearway.cli import assets, goals, running
+from clearway.cli import actions, assets, emitting, goals, running, scheduling
+from clearway.cli.endings import Guarded
 from clearway.errors import ClearwayError
-from clearway.values import printable
 
 cli = typer.Typer(
+    cls=Guarded,
     help="Run and steer Clearway, the workflow engine in your database.",
-    no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (running, goals, assets):
+for module in (running, goals, scheduling, actions, emitting, assets):
     cli.add_typer(module.commands)
 
 
@@ -48,14 +49,21 @@ def choose_app(
     context.obj = app
 
 
-def main() -> None:
-    """Run the command line. An error of Clearway's is one line, and exit status 1."""
-    args = sys.argv[1:]
-    if "--app" in args[:-1]:  # It belongs before the command, and is often typed after it.
-        at = args.index("--app")
-        args = args[at : at + 2] + args[:at] + args[at + 2 :]
+def _app_first(args: list[str]) -> list[str]:
+    """`--app` belongs before the command, and is often typed after it."""
+    for at, arg in enumerate(args):
+        if arg == "--":
+            break
+        if arg.startswith("--app=") or (arg == "--app" and at + 1 < len(args)):
+            end = at + 1 + (arg == "--app")
+            return args[at:end] + args[:at] + args[end:]
+    return args
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    """Run the command line, and exit. An error of Clearway's is one line, and exit status 1."""
     try:
-        cli(args, prog_name="clearway")
+        cli(_app_first(list(sys.argv[1:] if args is None else args)), prog_name="clearway")
     except ClearwayError as error:
-        print(f"clearway: {printable(str(error))}", file=sys.stderr)
+        print(f"clearway: {error}", file=sys.stderr)
         sys.exit(1)

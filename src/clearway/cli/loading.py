@@ -27,7 +27,9 @@ def load_app(context: typer.Context, *, required: bool = False) -> App:
                 f"{context.info_name} needs your app: pass --app module:attribute before the "
                 "command, or set CLEARWAY_APP"
             )
-        return App()
+        app = App()
+        context.call_on_close(app.close)
+        return app
     module_name, _, attribute = target.partition(":")
     if module_name.endswith(".py") or os.sep in module_name or not module_name:
         raise ConfigurationError(f"--app takes module:attribute, not the path {brief(target)}")

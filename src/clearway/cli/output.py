@@ -1,11 +1,11 @@
-"""Tables and JSON. Users' text is never read as markup, and never reaches the terminal raw."""
+"""Lines and JSON. Users' text never reaches the terminal raw."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Sequence
+import sys
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import typer
 
@@ -15,29 +15,55 @@ from clearway.values import printable
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Limit = Annotated[int, typer.Option(min=0, metavar="N", help="The most to list; 0 for all.")]
 
+_T = TypeVar("_T")
 
-def print_json(value: object) -> None:
-    print(json.dumps(value, default=plain, indent=2))
+
+def print_json(value: object, *, indent: int | None = 2) -> None:
+    print(json.dumps(value, default=plain, indent=indent))
 
 
 def cell(value: object) -> str:
+    """One line, in characters that the output's encoding has, so that columns stay aligned."""
     if isinstance(value, datetime):
-        return f"{value:%Y-%m-%d %H:%M:%S}Z"
-    return "" if value is None else printable(str(value))
+        return f"{value.year:04}-{value:%m-%d %H:%M:%S}Z"
+    text = "" if value is None else printable(str(value))
+    if text.isascii():
+        return text
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
-def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.rstrip("\n").split("\n")))
 
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for header in headers:
-        table.add_column(header, overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(cell(value)) for value in row))
-    console = Console()
-    if not console.is_terminal:
-        console.width = 10_000  # For grep, a row is a line.
-    console.print(table)
+
+def shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[: limit - 3]}..."
+
+
+def as_text(value: object) -> str:
+    """A JSON value, for reading."""
+    return json.dumps(value, ensure_ascii=False)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def say(text: object) -> None:
+    print(cell(text))
+
+
+def note(text: object) -> None:
+    """For the person and not for the pipe."""
+    sys.stdout.flush()
+    print(printable(str(text)), file=sys.stderr)
+
+
+def one_more(limit: int) -> int | None:
+    """How many to read, to learn whether `--limit` has cut a list short."""
+    return limit + 1 if limit else None
+
+
+def cut(found: list[_T], limit: int) -> tuple[list[_T], bool]:
+    return (found[:limit], True) if 0 < limit < len(found) else (found, False)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import logging
 from typing import Annotated
 
 import typer
 
+from clearway.cli import logs
 from clearway.cli.loading import load_app
-from clearway.cli.output import AsJson, cell, print_json, print_table
+from clearway.cli.output import AsJson, cell, counted, print_json
+from clearway.errors import ClearwayError, InvalidInputError
 
 commands = typer.Typer()
 
@@ -62,9 +63,18 @@ def worker(
     grace_period: Annotated[
         str, typer.Option(metavar="DURATION", help="How long handlers may go on after SIGTERM.")
     ] = "25s",
+    log_format: Annotated[
+        logs.LogFormat | None,
+        typer.Option(
+            envvar="CLEARWAY_LOG_FORMAT",
+            case_sensitive=False,
+            help="Readable lines (the default), or a JSON object on each line.",
+        ),
+    ] = None,
 ) -> None:
     """Run goals until SIGTERM or Ctrl-C."""
     from clearway.worker.options import Options, Tier, parse_duration
+    from clearway.worker.reporting import running_fields
     from clearway.worker.supervisor import Supervisor
 
     options = Options(
@@ -78,44 +88,53 @@ def worker(
         grace=parse_duration(grace_period).total_seconds(),
     )
     app = load_app(context, required=True)
-    # This does nothing if the app has set up logging itself.
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logs.set_up(log_format, lambda: running_fields(app._runtime))
     if not Supervisor(app._runtime, options).run():
         raise typer.Exit(1)
 
 
 @commands.command()
-def status(context: typer.Context, as_json: AsJson = False) -> None:
-    """Show goals by state, workers, pending runs, and goals that no worker will run."""
-    from clearway import health
-    from clearway.goals.status import by_state
+def web(
+    context: typer.Context,
+    host: Annotated[
+        str,
+        typer.Option(metavar="ADDRESS", help="Any but a loopback one needs $CLEARWAY_WEB_TOKEN."),
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", help="0 takes a free one.")
+    ] = 8000,
+    allow_host: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Answer to this Host header; may be repeated."),
+    ] = None,
+) -> None:
+    """Serve the dashboard, the HTTP API and the metrics."""
+    from clearway.web.serving import serve
 
-    database = load_app(context)._database
-    found = health.read(database)
-    counts, overdue = by_state(found.groups + health.achieved(database)), found.overdue
-    pending, workers, stranded = found.pending_runs, found.workers, found.unserved
-    if as_json:
-        print_json(
-            {
-                "goals": counts,
-                "overdue": overdue,
-                "pending_runs": pending,
-                "workers": workers,
-                "unserved": [entry._asdict() for entry in stranded],
-            }
-        )
-        return
-    print_table(["State", "Goals"], [(state, f"{n:,}") for state, n in counts.items() if n])
-    print(f"\nOverdue: {overdue:,}. Workers: {len(workers)}.")
-    if workers:
-        rows = [(w.name, w.pid, ", ".join(w.queues or ["(all)"]), w.started_at) for w in workers]
-        print()
-        print_table(["Worker", "Process", "Queues", "Started"], rows)
-    if pending:
-        print()
-        print_table(["Consumer", "Pending runs"], sorted(pending.items()))
-    for entry in stranded:
-        print(cell(f"{entry.goals:,} ready, but {entry.reason}."))
+    serve(load_app(context), host=host, port=port, allowed_hosts=allow_host or [])
+
+
+@commands.command()
+def status(
+    context: typer.Context,
+    watch: Annotated[bool, typer.Option("--watch", help="Refresh until Ctrl-C.")] = False,
+    interval: Annotated[
+        str, typer.Option(metavar="DURATION", help="The pause between refreshes.")
+    ] = "2s",
+    as_json: AsJson = False,
+) -> None:
+    """Show what is late and why, goals and workers."""
+    from clearway.cli import layout, overview
+    from clearway.worker.options import parse_duration
+
+    if not 0 < (seconds := parse_duration(interval).total_seconds()) <= 86_400:
+        raise InvalidInputError("--interval must be more than 0s, and at most 1d")
+    runtime = load_app(context)._runtime
+    if watch:
+        overview.watch(runtime, seconds, as_json=as_json)
+    else:
+        found = overview.Reader(runtime).read()
+        print_json(found.as_json()) if as_json else layout.show(*found.parts())
 
 
 @commands.command()
@@ -124,14 +143,18 @@ def check(
     repair: Annotated[bool, typer.Option("--repair", help="Put right what is found.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Check every invariant. The exit status is 1 if any is broken and not repaired."""
+    """Check every invariant.
+
+    The exit status is 1 if any is broken and not repaired.
+    """
     problems = load_app(context).check(repair=repair)
     if as_json:
         print_json(problems)
     elif problems:
         print(*map(cell, problems), sep="\n")
-        print(f"{len(problems)} {'handed to the workers to repair' if repair else 'found'}.")
+        if repair:
+            print(f"{len(problems)} handed to the workers to repair.")
     else:
         print("All is well.")
     if problems and not repair:
-        raise typer.Exit(1)
+        raise ClearwayError(f"{counted(len(problems), 'problem')} found; --repair puts that right")
