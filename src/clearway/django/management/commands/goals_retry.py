@@ -5,10 +5,10 @@ from __future__ import annotations
 from argparse import ArgumentParser
 from typing import Any
 
-from django.core.management.base import BaseCommand
+from django.core.management.base import BaseCommand, CommandError
 
+from clearway import steering
 from clearway.django.project import get_app
-from clearway.errors import GoalStateError
 
 
 class Command(BaseCommand):
@@ -18,11 +18,9 @@ class Command(BaseCommand):
         parser.add_argument("--limit", type=int, help="the most to retry")
 
     def handle(self, *args: str, limit: int | None, **options: Any) -> None:
-        app, retried = get_app(), 0
-        for goal in app.goals(state="given_up", limit=None)[::-1][:limit]:
-            try:
-                app.retry(goal)
-                retried += 1
-            except GoalStateError as error:
-                self.stderr.write(str(error))
+        if limit is not None and limit < 0:
+            raise CommandError("--limit cannot be negative")
+        app = get_app()
+        goals = app.goals(state="given_up", limit=None)[::-1][:limit]
+        retried = sum(1 for _ in steering.retry_each(app._runtime, goals))
         self.stdout.write(f"Retried {retried} goals")
