@@ -2,7 +2,7 @@
 
     python scale.py [MEASUREMENT...]
 
-Each prints a line or two. Without arguments all run, which takes about twelve minutes.
+Each prints a line or two. Without arguments all run, which takes about twenty minutes.
 """
 
 from __future__ import annotations
@@ -24,7 +24,9 @@ from datetime import UTC, datetime, timedelta
 import psutil
 
 import clearway_app
+import pages
 from clearway import App, GoalState
+from clearway.testing import settle
 from clearway_app import hot, hour_key, hourly
 from probe import Probe
 from servers import MySQLServer, PostgresServer, ServerNotInstalled
@@ -208,6 +210,26 @@ def hot_key(server: PostgresServer) -> None:
     print(f"Four producers on one key: {undated:,.0f} events/s undated, {dated:,.0f} dated")
 
 
+def dashboard(server: PostgresServer | MySQLServer | None) -> None:
+    """Half a million goals achieved just now, and as many that wait; then each page, five times."""
+    with fresh(server) as (app, url):
+        schedule(app, MILLION // 2)
+        drain(url, MILLION // 2)
+        schedule(app, 250_000, precondition_date=timedelta(days=1))
+        schedule(app, 200_000, "unserved")
+        plans = [app.plan("unserved") for _ in range(50_000)]
+        late = app.plan("noop", precondition_goals=plans, deadline=timedelta(0))
+        app.schedule_many([*plans, late])
+        app.emit_many(hourly.event(hour_key(n)) for n in range(10_000) if n % 100)
+        settle(app)
+        seconds = pages.slowest_views(url, late.id, plans[0].id)
+    worst, median = max(seconds, key=seconds.__getitem__), statistics.median(seconds.values())
+    print(
+        f"{server.version() if server else 'SQLite'}: the median page takes at worst "
+        f"{median * 1000:.0f} ms; {worst} {seconds[worst] * 1000:.0f} ms"
+    )
+
+
 def basics(server: MySQLServer | None) -> None:
     def rate(count: int, action: Callable[[App], object], *, drains: bool = False) -> str:
         with fresh(server) as (app, url):
@@ -232,10 +254,10 @@ def basics(server: MySQLServer | None) -> None:
     idle(server)
 
 
-def mariadb(_: PostgresServer) -> None:
+def on_mariadb(measure: Callable[[MySQLServer], None]) -> None:
     try:
         with MySQLServer(durable=True) as server:
-            basics(server)
+            measure(server)
     except ServerNotInstalled as error:
         print(f"MariaDB was skipped: {error}")
 
@@ -246,7 +268,10 @@ MEASUREMENTS: dict[str, Callable[[PostgresServer], None]] = {
     "graphs": graphs,
     "hot-key": hot_key,
     "sqlite": lambda _: basics(None),
-    "mariadb": mariadb,
+    "mariadb": lambda _: on_mariadb(basics),
+    "dashboard": dashboard,
+    "dashboard-sqlite": lambda _: dashboard(None),
+    "dashboard-mariadb": lambda _: on_mariadb(dashboard),
     "million": million,
     "steady": steady,
     "old-transaction": lambda server: steady(server, spans=2, old_transaction=True),

@@ -35,7 +35,7 @@ def test_a_goal_is_scheduled_explained_steered_and_achieved(app, db, client):
     post(f"/{goal}/retry")
     run_until_idle(app)
     (attempt,) = all_pages(client, f"{GOALS}/{goal}/attempts")
-    assert "FileNotFoundError" in attempt["traceback"]
+    assert "in import_feed" in attempt["traceback"].splitlines()[1]
     assert [g["id"] for g in all_pages(client, GOALS, state="given_up", q="DELIVERED")] == [goal]
     assert client.get(f"{GOALS}/{uuid4()}").status_code == 404
 

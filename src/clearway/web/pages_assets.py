@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,8 +21,8 @@ from clearway.web.site import SEARCH_SECONDS, Here, Site
 
 PAGE, RUNS, CELLS = 50, 10, 400
 MOST_DRAWN = 150
-GRIDS_SECONDS = 0.08
-"""After this, the page of all assets links to the remaining consumers' grids."""
+MOST_GRIDS, MOST_CELLS = 8, 700
+"""After so many, the page of all assets links to the remaining consumers' grids."""
 
 router = APIRouter()
 
@@ -63,14 +62,17 @@ def assets_page(request: Request, site: Here) -> Response:
     drawing = _draw(request, connected[:MOST_DRAWN], consumers) if connected else None
     upstream_first = {box.title: box.x for box in (drawing.boxes if drawing else ())}
     consumers.sort(key=lambda one: upstream_first.get(one.name, math.inf))
-    until = time.monotonic() + GRIDS_SECONDS
+    grids: dict[str, dict[str, Any]] = {}
+    for consumer in consumers[:MOST_GRIDS]:
+        if sum(len(shown["page"].items) for shown in grids.values()) < MOST_CELLS:
+            grids[consumer.name] = _grid(site, consumer.name)
     return render(
         request,
         "assets.html",
         consumers=consumers,
         drawing=drawing,
         undrawn=connected[MOST_DRAWN:] + [a for a in assets if not (a.consumers or a.producers)],
-        grids={one.name: _grid(site, one.name) for one in consumers if time.monotonic() < until},
+        grids=grids,
     )
 
 

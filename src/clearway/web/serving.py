@@ -38,6 +38,10 @@ def serve(app: App, *, host: str, port: int, allowed_hosts: Sequence[str] | None
         shown = f"[{host}]" if ":" in host else host
         print(f"Serving on http://{shown}:{listener.getsockname()[1]}", file=sys.stderr, flush=True)
         config = uvicorn.Config(
-            web, log_level="warning", server_header=False, timeout_graceful_shutdown=GRACE_SECONDS
+            web,
+            log_config=None,
+            log_level="warning",
+            server_header=False,
+            timeout_graceful_shutdown=GRACE_SECONDS,
         )
         uvicorn.Server(config).run([listener])

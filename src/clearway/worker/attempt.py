@@ -291,13 +291,15 @@ def describe(error: BaseException) -> tuple[str, str]:
         text = str(error)
     except BaseException:
         text = "(its message cannot be shown)"
+    frames = own = error.__traceback__
+    while own is not None and own.tb_frame.f_code.co_filename == __file__:
+        own = own.tb_next  # How the engine called the handler tells its author nothing.
     try:
-        trace = "".join(traceback.format_exception(error))
+        trace = "".join(traceback.format_exception(type(error), error, own or frames))
     except BaseException:
-        trace = "".join(traceback.format_tb(error.__traceback__))
-    return storable(f"{name}: {text}" if text else name, MAX_MESSAGE), storable(
-        trace, MAX_TRACEBACK
-    )
+        trace = "".join(traceback.format_tb(frames))
+    message = f"{name}: {text}" if text else name
+    return storable(message, MAX_MESSAGE), storable(trace, MAX_TRACEBACK)
 
 
 def take(

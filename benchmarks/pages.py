@@ -1,0 +1,48 @@
+"""Timing the dashboard's pages, as served by a fresh `clearway web`."""
+
+from __future__ import annotations
+
+import subprocess
+import time
+from urllib.request import urlopen
+from uuid import UUID
+
+import clearway_app
+
+VIEWS = 5
+
+
+def slowest_views(url: str, join: UUID, precondition: UUID) -> dict[str, float]:
+    """For each page, the seconds of the slowest of its views, the first one included."""
+    states = ("achieved", "waiting_for_worker", "waiting_for_date", "running", "failed")
+    paths = [
+        "/goals",
+        *(f"/goals?state={state}" for state in states),
+        "/goals?overdue=1",
+        "/goals?q=nowhere",
+        "/goals?state=achieved&handler=nowhere",
+        f"/goals/{join}",
+        f"/goals/{precondition}",
+        "/assets",
+        "/consumer?name=daily",
+        "/runs?consumer=daily",
+        "/events?asset=hourly",
+        "/rejections",
+        "/",
+        "/?span=week",
+    ]
+    worker, environment = clearway_app.worker_command(url)
+    command = [*worker[: worker.index("worker")], "web", "--port", "0"]
+    seconds = dict.fromkeys(paths, 0.0)
+    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            address = server.stderr.readline().split()[-1]
+            urlopen(f"{address}/healthz").close()
+            for path in paths * VIEWS:
+                start = time.monotonic()
+                with urlopen(address + path) as answer:
+                    answer.read()
+                seconds[path] = max(seconds[path], time.monotonic() - start)
+        finally:
+            server.terminate()
+    return seconds
