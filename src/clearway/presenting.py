@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 from datetime import datetime, timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from clearway.goals.model import PARTITION_QUEUE, Goal
@@ -11,6 +13,8 @@ from clearway.goals.model import PARTITION_QUEUE, Goal
 if TYPE_CHECKING:
     from clearway.goals.why import Cause
 
+_OF_A_RUN = {"run_id", "partition_key"}
+_NO_HANDLER = "(no handler)"
 _UNITS = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
 
 
@@ -28,14 +32,24 @@ def title(goal: Goal) -> str:
     """What to call a goal: its handler, with the key of its run; or the partition it stands for."""
     if goal.queue == PARTITION_QUEUE and goal.kwargs.keys() == {"asset", "partition_key"}:
         return f"{goal.kwargs['asset']}[{goal.kwargs['partition_key']}]"
-    if goal.kwargs.keys() == {"run_id", "partition_key"} and goal.kwargs["partition_key"]:
+    if goal.kwargs.keys() == _OF_A_RUN and goal.kwargs["partition_key"]:
         return f"{goal.handler}[{goal.kwargs['partition_key']}]"
-    return goal.handler or "(no handler)"
+    return goal.handler or _NO_HANDLER
+
+
+def arguments(goal: Goal) -> str:
+    """As in a call; nothing if the title stands for them."""
+    if title(goal) != (goal.handler or _NO_HANDLER) or goal.kwargs.keys() == _OF_A_RUN:
+        return ""
+    show = partial(json.dumps, ensure_ascii=False)
+    named = (f"{name}={show(value)}" for name, value in goal.kwargs.items())
+    return ", ".join([*map(show, goal.args), *named])
 
 
 def reason(cause: Cause) -> str:
-    """To follow the goal's title. A partition's would otherwise say that again."""
-    return cause.reason.removeprefix(f"waits for {title(cause.goal)}, which ")
+    """To follow the goal's title, without what that has said."""
+    text = cause.reason.removeprefix("has no handler, and ")
+    return text.removeprefix(f"waits for {title(cause.goal)}, which ")
 
 
 def span(duration: timedelta) -> str:

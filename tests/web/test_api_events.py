@@ -51,6 +51,14 @@ def test_a_repeated_key_gives_the_first_answer_and_calls_no_listener(app, client
     assert len(app.events()) == len(heard) == (len(body) if isinstance(body, list) else 1)
 
 
+def test_a_list_of_one_repeats_the_same_event_sent_alone(client):
+    alone, listed = (
+        client.post(f"{EVENTS}/", json=body, headers={"Idempotency-Key": "k"}).json()
+        for body in (at(1), [at(1)])
+    )
+    assert [alone] == listed
+
+
 def test_a_list_goes_in_whole_or_not_at_all(app, client):
     answer = client.post(EVENTS, json=[at(1), at(2, partition_date="2026-05-02T00:00:00")])
     assert (answer.status_code, app.events()) == (422, [])
@@ -73,7 +81,7 @@ def test_a_deadlocks_victim_is_replayed_with_one_event_and_one_listener_call(
     assert (answer.is_success, trap.entered) == (True, 2)
     (event,), (run,) = app.events(), app.runs()
     assert (heard, run.events) == ([(event, 1)], [event])
-    assert "clearway_replays_total 1.0" in client.get("/metrics").text
+    assert "clearway_deadlock_replays_total 1.0" in client.get("/metrics").text
 
 
 @pytest.mark.databases("postgresql", "mysql")
@@ -110,5 +118,6 @@ def test_lists_of_events_runs_and_assets(app, client):
         {"name": "hourly", "consumers": ["roll_up"], "producers": []},
     ]
     app.emit("s3://bucket/a b")
-    assert client.get("/api/v1/assets/s3://bucket/a b").json()["name"] == "s3://bucket/a b"
+    assert len(all_pages(client, "/api/v1/assets", name="s3://bucket/a b")) == 1
+    assert client.get("/api/v1/assets/daily").json()["producers"] == ["roll_up"]
     assert client.get("/api/v1/assets/nothing").status_code == 404

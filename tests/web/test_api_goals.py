@@ -6,6 +6,7 @@ import pytest
 
 from clearway import App
 from clearway.testing import run_until_idle
+from support.sales import daily
 from support.server_process import free_port
 from support.web import EVENTS, GOALS, all_pages, client_for
 
@@ -52,7 +53,7 @@ def nested(depth):
         (GOALS, {"handler": "import_feed", "kwargs": {"fed": 1}}, "kwargs"),
         (GOALS, {"handler": "report", "args": [1]}, "args"),
         (GOALS, {"handler": "report", "deadline": "2026-05-02T08:00:00"}, "deadline"),
-        (GOALS, {"handler": "report", "deadline": 1e300}, "deadline"),
+        (GOALS, {"handler": "report", "deadline": 1_798_190_000}, "deadline"),
         (GOALS, {"handler": "report", "dedline": 1}, "dedline"),
         (GOALS, {"handler": "report", "precondition_goals": [str(uuid4())]}, "precondition_goals"),
         (EVENTS, {}, "asset"),
@@ -74,10 +75,36 @@ def test_invalid_input_names_its_field_and_stores_nothing(app, client, path, bod
     assert (app.goals(), app.events()) == ([], [])
 
 
-@pytest.mark.parametrize("field", ["cursor", "limit", "state"])
-def test_an_invalid_parameter_is_named(client, field):
-    answer = client.get(GOALS, params={field: "nonsense"})
-    assert (answer.status_code, answer.json()["detail"][0]["loc"]) == (422, ["query", field])
+@pytest.mark.parametrize("query", ["cursor=x", "limit=x", "state=x", "stat=blocked", "q=a&q=b"])
+def test_an_invalid_parameter_is_named(client, query):
+    answer, field = client.get(f"{GOALS}?{query}"), query.partition("=")[0]
+    assert (answer.status_code, answer.json()["detail"][0]["loc"][:2]) == (422, ["query", field])
+
+
+@pytest.mark.parametrize(
+    ("body", "media", "advice"),
+    [('{"asset": "a"}', "text/plain", "Content-Type"), ("{", "application/json", "not JSON")],
+)
+def test_a_body_that_is_not_json_is_told_so(client, body, media, advice):
+    answer = client.post(EVENTS, content=body, headers={"content-type": media})
+    assert (answer.status_code, advice in answer.text) == (422, True)
+
+
+def test_several_states_are_listed_and_a_partition_is_not_the_newest(app, client):
+    blocked = app.schedule("total", blocked=True, precondition_assets=[daily.partition("x")])
+    run_until_idle(app)
+    cancelled = app.cancel(app.schedule("total"))
+    listed = all_pages(client, GOALS, state=["blocked", "cancelled"])
+    assert [goal["id"] for goal in listed] == [str(blocked.id), str(cancelled.id)]
+    assert [goal["handler"] for goal in all_pages(client, GOALS)] == ["total", "total", None]
+
+
+def test_a_stale_page_revives_no_goal_that_was_cancelled_since(app, client):
+    goal = app.cancel(app.schedule("total"))
+    page = client.post("/goals/retry", data={"goal": f"{goal.id} given_up"})
+    assert ("Retried 0 goals" in page.text, app.get(goal)) == (True, goal)
+    page = client.post(f"/goals/{goal.id}/block")
+    assert (page.status_code, f'href="/goals/{goal.id}"' in page.text) == (409, True)
 
 
 @pytest.mark.parametrize("announced", [True, False])

@@ -35,11 +35,12 @@ def test_the_figures(app):
     assert found["goals", "default", "achieved"] == found["goals", "default", "given_up"] == 1
     assert (found["goals", odd, "waiting_for_worker"], found["goals", odd, "running"]) == (1, 0)
     assert (found["overdue_goals", odd], found["overdue_goals", "default"]) == (1, 0)
+    assert (found["unserved_goals", odd], found["unserved_goals", "default"]) == (1, 0)
     assert found["oldest_ready_goal_age_seconds", odd] >= 60
     assert found["oldest_ready_goal_age_seconds", "default"] == 0
     assert found["recent_duration_seconds_bucket", "total", "3600.0"] == 1
     assert found["recent_attempts", "failed"] == found["recent_attempts", "achieved"] == 1
-    assert found["pending_runs", "roll_up"] == found["rejections", "roll_up"] == 1
+    assert found["pending_runs", "roll_up"] == found["rejected_events", "roll_up"] == 1
     assert found["settling_lag_seconds", "runs"] >= 60
     settle(app)
     advance(app, 5 * MINUTE)

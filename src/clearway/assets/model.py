@@ -98,8 +98,11 @@ def as_asset(asset: object) -> Asset:
 
 
 def partition_id(asset: str, key: str | None) -> str:
-    """It is also the id of the goal that stands for the partition while somebody waits for it."""
-    return derived_id("partition", asset, key)
+    """It is also the id of the goal that stands for the partition while somebody waits for it.
+
+    The zeros make it sort before every id that is made from the time, and so last among the newest.
+    """
+    return "00" + derived_id("partition", asset, key)[2:]
 
 
 def slot_id(consumer: str, key: str | None) -> str:

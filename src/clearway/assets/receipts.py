@@ -23,7 +23,7 @@ class JoinedRun:
 
 
 @dataclass(frozen=True)
-class Refusal:
+class RejectedBy:
     consumer: str
     reason: str
 
@@ -33,7 +33,7 @@ class Receipt(Event):
     """An event, and what its consumers have done with it so far."""
 
     runs: list[JoinedRun] = field(default_factory=list)
-    rejections: list[Refusal] = field(default_factory=list)
+    rejections: list[RejectedBy] = field(default_factory=list)
     deferred: list[str] = field(default_factory=list)
     """The consumers for which a worker will attach it."""
 
@@ -59,7 +59,7 @@ def receipts(tx: Transaction, rows: Sequence[EventRow]) -> list[Receipt]:
     for link in sorted(linked, key=lambda link: str(keys[link.slot_id][1:])):
         found[link.event_id].runs.append(JoinedRun(UUID(link.run_id), *keys[link.slot_id][1:]))
     for id_, *refusal in sorted(tx.among(_of_events(rejections, "consumer", "reason"), found)):
-        found[id_].rejections.append(Refusal(*refusal))
+        found[id_].rejections.append(RejectedBy(*refusal))
     for id_, consumer in sorted(set(tx.among(_of_events(deliveries, "consumer"), found))):
         found[id_].deferred.append(consumer)
     return [found[row.id] for row in rows]

@@ -39,10 +39,8 @@ def state(name: str) -> Text:
 
 def call(goal: Goal) -> str:
     """A goal's title, with the start of its arguments if the title does not stand for them."""
-    if title(goal) != goal.handler or "run_id" in goal.kwargs or not (goal.args or goal.kwargs):
-        return title(goal)
-    given = [*map(as_text, goal.args), *(f"{k}={as_text(v)}" for k, v in goal.kwargs.items())]
-    return f"{goal.handler}({shortened(', '.join(given), 30)})"
+    given = arguments(goal)
+    return f"{title(goal)}({shortened(given, 30)})" if given else title(goal)
 
 
 def when(goal: Goal, now: datetime) -> Text:

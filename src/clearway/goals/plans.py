@@ -154,7 +154,10 @@ def goal_id(goal: object) -> str:
     try:
         return UUID(value if isinstance(value, str) else "").hex
     except ValueError:
-        raise InvalidInputError(f"{brief(goal)} is neither a goal nor a goal's id") from None
+        advice = ": give all 32 digits" if isinstance(goal, str) else ""
+        raise InvalidInputError(
+            f"{brief(goal)} is neither a goal nor a goal's id{advice}"
+        ) from None
 
 
 def goal_ids(goals: Iterable[GoalLike] | None) -> list[str]:

@@ -119,7 +119,9 @@ def _reason(goal: Goal, graph: Graph, workers: Sequence[Worker]) -> str:
         case GoalState.WAITING_FOR_PRECONDITIONS:
             number = "its" if goal.id.hex in graph.cut else str(len(edges))
             if number == "1":
-                return f"waits for {UUID(next(iter(edges)))}"
+                (only,) = edges
+                handler = graph.nodes[only].handler if only in graph.nodes else None
+                return f"waits for {handler or 'goal'} {UUID(only)}"
             return f"waits for {'any' if node.any_mode else 'all'} of {number} preconditions"
         case GoalState.NOT_GOING_TO_HAPPEN_SOON:
             return "is not going to happen soon, because a precondition has failed"

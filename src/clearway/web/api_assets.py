@@ -14,7 +14,7 @@ from clearway.assets.model import Event, Rejection, Run
 from clearway.assets.receipts import Receipt, receipts
 from clearway.db.paging import Page
 from clearway.values import brief, derived_id
-from clearway.web.schemas import Answer, EventsToEmit, Listing, Name, Paged
+from clearway.web.schemas import Answer, EventsToEmit, Name, Paged, listing
 from clearway.web.site import Here, Site
 
 router = APIRouter(tags=["Assets"])
@@ -30,21 +30,16 @@ def emit_events(
 
     A repeated key gives the first event. For a list, the header's key stands for each position.
     """
-    if isinstance(body, list):
-        events = [
-            item.event(
-                item.idempotency_key or (idempotency_key and derived_id(idempotency_key, str(n)))
-            )
-            for n, item in enumerate(body)
-        ]
-    else:
-        events = [body.event(body.idempotency_key or idempotency_key)]
+    events = []
+    for n, item in enumerate(body if isinstance(body, list) else [body]):
+        key = derived_id(idempotency_key, str(n)) if idempotency_key and n else idempotency_key
+        events.append(item.event(item.idempotency_key or key))
     site.introduce_consumers()
     answers = storing.emit_alone(site.runtime, events, receipts)
     return Answer(answers if isinstance(body, list) else answers[0], 201)
 
 
-@router.get("/assets/events", response_model=Listing[Event])
+@router.get("/assets/events", response_model=listing(Event))
 def list_events(
     site: Here, paging: Paged, asset: Name | None = None, partition_key: Name | None = None
 ) -> Answer:
@@ -69,22 +64,22 @@ def lineage(site: Site) -> tuple[list[status.AssetSummary], list[status.Consumer
         return status.assets(tx, consumers, periodics), consumers
 
 
-@router.get("/assets", response_model=Listing[status.AssetSummary])
+@router.get("/assets", response_model=listing(status.AssetSummary))
 def list_assets(site: Here, name: Name | None = None) -> Answer:
     """The assets that have events, or that a consumer or a periodic handler names."""
     return Answer(Page([asset for asset in lineage(site)[0] if name in (None, asset.name)], None))
 
 
-@router.get("/assets/{name:path}", response_model=status.AssetSummary)
+@router.get("/assets/{name}", response_model=status.AssetSummary)
 def get_asset(site: Here, name: Name) -> Answer:
-    """Read one asset. One that is named `events` is found by the list's filter."""
+    """Read one asset. The list's filter also finds one that has a slash, or is named `events`."""
     for asset in lineage(site)[0]:
         if asset.name == name:
             return Answer(asset)
     raise HTTPException(404, f"there is no asset {brief(name)}")
 
 
-@router.get("/runs", response_model=Listing[Run])
+@router.get("/runs", response_model=listing(Run))
 def list_runs(
     site: Here,
     paging: Paged,
@@ -110,7 +105,7 @@ def get_run(site: Here, id: UUID) -> Answer:
     raise HTTPException(404, f"there is no run {id}")
 
 
-@router.get("/rejections", response_model=Listing[Rejection])
+@router.get("/rejections", response_model=listing(Rejection))
 def list_rejections(site: Here, paging: Paged, consumer: Name | None = None) -> Answer:
     """The events that consumers did not take, the newest first."""
     name = consumer and site.app._consumer_name(consumer)

@@ -17,17 +17,17 @@ from clearway.goals.model import Goal, GoalState
 from clearway.goals.why import Explanation
 from clearway.web import schemas
 from clearway.web.failures import invalid
-from clearway.web.schemas import Answer, Listing, Name, Paged
+from clearway.web.schemas import Answer, Name, Paged, listing
 from clearway.web.site import Here
 
 router = APIRouter(prefix="/goals", tags=["Goals"])
 
 
-@router.get("", response_model=Listing[Goal])
+@router.get("", response_model=listing(Goal))
 def list_goals(
     site: Here,
     paging: Paged,
-    state: GoalState | None = None,
+    state: Annotated[list[GoalState], Query(default_factory=list, description="May repeat.")],
     handler: Name | None = None,
     queue: Name | None = None,
     overdue: Annotated[
@@ -37,8 +37,8 @@ def list_goals(
         Name | None, Query(description="An id, or text in the handler, arguments, key or error.")
     ] = None,
 ) -> Answer:
-    """The newest first. Overdue ones, and those of one state short of achieved, by deadline."""
-    search = searching.Search([state] if state else [], handler, queue, q, overdue)
+    """The newest first; by deadline if they are overdue, or of states other than achieved."""
+    search = searching.Search(state, handler, queue, q, overdue)
     with site.database.autocommit() as tx:
         return Answer(searching.find(tx, search, paging))
 
@@ -81,7 +81,7 @@ def get_goal(site: Here, id: UUID) -> Answer:
     return Answer(site.app.get(id))
 
 
-@router.get("/{id}/attempts", response_model=Listing[schemas.Attempt])
+@router.get("/{id}/attempts", response_model=listing(schemas.Attempt))
 def list_attempts(site: Here, id: UUID) -> Answer:
     """All of the goal's attempts that have ended, the first one first."""
     return Answer(Page(site.app.progress(id), None))
@@ -95,7 +95,7 @@ def explain_goal(site: Here, id: UUID) -> Answer:
 
 @router.post("/{id}/achieve", response_model=Goal)
 def achieve_goal(site: Here, id: UUID, body: schemas.Achievement | None = None) -> Answer:
-    """Achieve a goal that has no handler, and emit its outlets. A repeat changes nothing."""
+    """Achieve a goal that has no handler, and emit its outlets. The first result stands."""
     site.introduce_consumers()
     return Answer(site.app.achieve(id, result=body.result if body else None))
 

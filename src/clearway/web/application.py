@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable
 from importlib.metadata import version
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from fastapi.staticfiles import StaticFiles
 
 from clearway.app import App
@@ -65,7 +65,12 @@ def create_app(
     )
     web.state.site = Site(app, access)
     for api in (api_goals, api_assets):
-        web.include_router(api.router, prefix="/api/v1", responses=failures.DOCUMENTED)
+        web.include_router(
+            api.router,
+            prefix="/api/v1",
+            responses=failures.DOCUMENTED,
+            dependencies=[Depends(failures.refuse_stray_parameters)],
+        )
     web.include_router(metrics.router)
     for pages in (pages_site, pages_goals, pages_assets):
         web.include_router(pages.router, include_in_schema=False)

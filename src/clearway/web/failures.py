@@ -17,31 +17,46 @@ from clearway.errors import (
     InvalidInputError,
 )
 from clearway.web.rendering import render
-from clearway.web.schemas import Answer, Invalid, Refused
+from clearway.web.schemas import Answer, Error, InvalidInput
 from clearway.web.site import is_page
 
 DOCUMENTED: dict[int | str, dict[str, Any]] = {
-    400: {"model": Refused, "description": "The body cannot be read."},
-    401: {"model": Refused, "description": "The token is missing or wrong."},
-    403: {"model": Refused, "description": "The request comes from another site or host."},
-    404: {"model": Refused, "description": "There is no such thing."},
-    409: {"model": Refused, "description": "The goal's state does not allow it."},
-    413: {"model": Refused, "description": "The body is too large."},
-    422: {"model": Invalid, "description": "A field is invalid. Nothing was stored."},
-    503: {"model": Refused, "description": "The database cannot be used just now."},
+    400: {"model": Error, "description": "The body cannot be read."},
+    401: {"model": Error, "description": "The token is missing or wrong."},
+    403: {"model": Error, "description": "The request comes from another site or host."},
+    404: {"model": Error, "description": "There is no such thing."},
+    409: {"model": Error, "description": "The goal's state does not allow it."},
+    413: {"model": Error, "description": "The body is too large."},
+    422: {"model": InvalidInput, "description": "A field is invalid. Nothing was stored."},
+    503: {"model": Error, "description": "The database cannot be used just now."},
 }
+_TITLES = {409: "The goal has moved on", 422: "That cannot be read", 503: "No database"}
 _UNION_TAGS = ("one", "many")
 
 
 def refusal(request: Request, status: int, message: str) -> Response:
     if is_page(request):
-        title = HTTPStatus(status).phrase
-        return render(request, "error.html", status, title=title, message=message)
+        title = _TITLES.get(status) or HTTPStatus(status).phrase.capitalize()
+        goal_id = request.path_params.get("id") if status == 409 else None
+        return render(request, "error.html", status, title=title, message=message, goal_id=goal_id)
     return Answer({"detail": message}, status)
 
 
 def invalid(message: str, *where: str | int) -> RequestValidationError:
     return RequestValidationError([{"loc": where, "msg": message, "type": "value_error"}])
+
+
+async def refuse_stray_parameters(request: Request) -> None:
+    """A misspelt filter that was passed over would list everything, and a script act on that."""
+    given = request.query_params
+    routes = (route for path in request.app.openapi()["paths"].values() for route in path.values())
+    route = next(r for r in routes if r["operationId"] == request.scope["endpoint"].__name__)
+    known = {p["name"]: p["schema"] for p in route.get("parameters", ()) if p["in"] == "query"}
+    for name in given:
+        if name not in known:
+            raise invalid(f"the parameters here are: {', '.join(known) or 'none'}", "query", name)
+        if len(given.getlist(name)) > 1 and known[name].get("type") != "array":
+            raise invalid("it is given more than once", "query", name)
 
 
 def _on_invalid(request: Request, error: Any) -> Response:
@@ -50,9 +65,14 @@ def _on_invalid(request: Request, error: Any) -> Response:
     for found in error.errors()[:20]:
         where = [p for n, p in enumerate(found["loc"]) if n != 1 or p not in _UNION_TAGS]
         message = found["msg"].removeprefix("Value error, ")
+        if found["type"] == "json_invalid":
+            where, message = ["body"], f"this is not JSON, at character {where[-1]}"
+        elif isinstance(error.body, bytes) and where[0] == "body":
+            where, message = ["body"], "send JSON, with Content-Type: application/json"
         problems.append({"loc": where, "msg": message, "type": found["type"]})
     if is_page(request):
-        return refusal(request, 422, "; ".join(f"{p['loc'][-1]}: {p['msg']}" for p in problems))
+        field, message = str(problems[0]["loc"][-1]), problems[0]["msg"]
+        return refusal(request, 422, message if field in message else f"{field}: {message}")
     return Answer({"detail": problems}, 422)
 
 

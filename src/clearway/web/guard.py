@@ -77,7 +77,7 @@ class Guard:
 
     def _not_admitted(self, request: Request) -> Response:
         if self.access.hook is not None:
-            return refusal(request, 401, "you are not let in")
+            return refusal(request, 401, "the site's auth hook has not returned True")
         if not self.access.has_token:
             advice = f"set {TOKEN_VARIABLE}, or give create_app an auth hook"
             return refusal(request, 403, f"only this machine is served: {advice}")

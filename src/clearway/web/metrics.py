@@ -6,7 +6,7 @@ Every figure is read from the database, so any one process gives those of all wo
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from fastapi import APIRouter
@@ -30,6 +30,7 @@ SCRAPE_SECONDS = 5
 router = APIRouter(tags=["Monitoring"])
 
 
+@router.head("/healthz", include_in_schema=False)
 @router.get("/healthz", responses={503: {"description": "The database cannot be used."}})
 def healthz(site: Here) -> Answer:
     """Whether the database answers. It needs no token, and so does not name the database."""
@@ -77,11 +78,13 @@ class _Scrape(Collector):
         yield _by("kind", "settling_lag_seconds", "Age of unsettled work.", health.settling_lag)
         for name, about, values in (
             ("pending_runs", "Runs that gather events.", health.pending_runs),
-            ("rejections", "Events that a consumer did not take.", health.rejections),
+            ("rejected_events", "Events that a consumer did not take.", health.rejections),
             ("undelivered_events", "Events that a worker has yet to attach.", health.undelivered),
         ):
             yield _by("consumer", name, about, values, *consumers)
-        yield CounterMetricFamily("clearway_replays", "Replays after deadlocks.", health.replays)
+        yield CounterMetricFamily(
+            "clearway_deadlock_replays", "Transactions replayed.", health.replays
+        )
         for name, about, value in (
             ("workers", "Live workers.", len(health.workers)),
             ("database_bloated", "1 if old row versions have gathered.", health.bloat is not None),
@@ -108,13 +111,18 @@ class _Scrape(Collector):
             overdue[group.queue] += group.overdue
         yield _by("queue", "overdue_goals", "Unfinished past their deadline.", overdue, *queues)
 
+        unserved: Counter[str] = Counter()
+        for entry in health.unserved:
+            unserved[entry.queue] += entry.goals
+        yield _by("queue", "unserved_goals", "Ready, and no worker will do.", unserved, *queues)
+
         oldest_last = sorted(health.backlogs, key=lambda backlog: -backlog.since)
         ages = {b.queue: max(0, to_micros(health.now) - b.since) / SECOND for b in oldest_last}
         about = "How long the oldest ready goal has been ready."
         yield _by("queue", "oldest_ready_goal_age_seconds", about, ages, *queues)
 
 
-def _durations(found: Iterable[status.Durations]) -> Iterator[Metric]:
+def _durations(found: Sequence[status.Durations]) -> Iterator[Metric]:
     """Gauges, since they look back a fixed time. `histogram_quantile` takes them without `rate`."""
     bounds = [*(str(float(bound)) for bound in status.DURATION_BOUNDS), "+Inf"]
     buckets: dict[tuple[str, ...], float] = {
@@ -127,3 +135,5 @@ def _durations(found: Iterable[status.Durations]) -> Iterator[Metric]:
     about = "The time that those attempts took together."
     sums = {entry.handler: entry.seconds for entry in found}
     yield _by("handler", "recent_duration_seconds_sum", about, sums)
+    counts = {entry.handler: entry.within[-1] for entry in found}
+    yield _by("handler", "recent_duration_seconds_count", "How many they were.", counts)

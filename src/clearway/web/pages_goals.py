@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterable
 from functools import partial
 from itertools import takewhile
 from typing import Annotated, Literal
@@ -16,12 +17,12 @@ from clearway.db.paging import Page, Paging, everything
 from clearway.errors import InvalidInputError
 from clearway.goals import neighbours, reading, searching
 from clearway.goals.model import Goal, GoalState
-from clearway.goals.plans import goal_ids
+from clearway.goals.plans import goal_id
 from clearway.goals.rules import STOPPED
 from clearway.goals.searching import Search
 from clearway.values import check_choice, to_datetime
 from clearway.web.drawing import Box, Drawing, draw
-from clearway.web.rendering import STATES, Form, link, render, see
+from clearway.web.rendering import Form, link, render, see, standing
 from clearway.web.schemas import Blank
 from clearway.web.site import SEARCH_SECONDS, Here, Site
 
@@ -86,9 +87,11 @@ def goals_page(
 def retry_many(request: Request, site: Here, filters: Filtered, form: Form) -> Response:
     """Retry the ticked goals, or all that the filters find, for as long as a request may take."""
     if "all" not in form:
+        # Each comes with the state that the page showed, in case somebody has acted since.
+        shown = {goal_id(entry[:36]): entry[37:] for entry in form.getlist("goal")}
         with site.database.autocommit() as tx:
-            ticked = reading.get_many(tx, goal_ids(form.getlist("id")))
-        goals = iter(ticked.values())
+            ticked = reading.get_many(tx, shown)
+        goals: Iterable[Goal] = [goal for id_, goal in ticked.items() if goal.state == shown[id_]]
     elif filters.all_stopped:
         goals = everything(partial(_find, site, filters.search))
     else:
@@ -121,9 +124,8 @@ def goal_page(request: Request, site: Here, id: UUID) -> Response:
 
 def _draw(request: Request, before: neighbours.Side, goal: Goal, after: neighbours.Side) -> Drawing:
     def box(one: Goal) -> Box:
-        label, tone = STATES[one.state]
-        title = presenting.title(one)
-        note = f"{label} · {one.id.hex[-8:]}"
+        title, (label, tone) = presenting.title(one), standing(one)
+        note = " · ".join(filter(None, [label, presenting.arguments(one)]))
         if one.id == goal.id:
             return Box(title, note, f"{tone} current")
         return Box(title, note, tone, link(request, f"/goals/{one.id}"))

@@ -16,7 +16,7 @@ from starlette.datastructures import ImmutableMultiDict
 from starlette.responses import HTMLResponse, RedirectResponse
 
 from clearway import presenting
-from clearway.goals.model import Goal, GoalState
+from clearway.goals.model import PARTITION_QUEUE, Goal, GoalState
 from clearway.values import printable, storable
 from clearway.web.site import root
 
@@ -48,11 +48,11 @@ def _json(value: object, indent: int | None = 2) -> str:
     return storable(json.dumps(value, indent=indent, ensure_ascii=False), 20_000)
 
 
-def _arguments(goal: Goal) -> str:
-    if presenting.title(goal) != goal.handler:
-        return ""  # The title has them.
-    named = (f"{name}={_json(value, None)}" for name, value in goal.kwargs.items())
-    return ", ".join([*(_json(value, None) for value in goal.args), *named])
+def standing(goal: Goal | None) -> tuple[str, str]:
+    """The goal's entry in `STATES`. One that has been purged was achieved."""
+    if goal and goal.handler is None and goal.state == GoalState.WAITING_FOR_PRECONDITIONS:
+        return "Awaited" if goal.queue == PARTITION_QUEUE else "Waiting to be achieved", "idle"
+    return STATES[goal.state if goal else GoalState.ACHIEVED]
 
 
 def _exact(moment: datetime) -> str:
@@ -71,13 +71,14 @@ _templates = jinja2.Environment(
 )
 _templates.globals |= {"STATES": STATES}
 _templates.filters |= {
-    "arguments": _arguments,
+    "arguments": presenting.arguments,
     "exact": _exact,
     "json": _json,
     "name": presenting.title,
     "number": "{:,}".format,
     "reason": presenting.reason,
     "relative": presenting.relative,
+    "standing": standing,
     "span": presenting.span,
 }
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 from datetime import datetime, timedelta
-from typing import Annotated, Any, Generic, TypeVar
+from types import GenericAlias
+from typing import Annotated, Any, TypeVar
 from uuid import UUID
 
 from fastapi import Depends, Query
@@ -19,6 +20,7 @@ from pydantic import (
     Tag,
     ValidationInfo,
     WithJsonSchema,
+    create_model,
 )
 from starlette.responses import JSONResponse
 
@@ -27,7 +29,6 @@ from clearway.db.paging import Paging
 from clearway.goals.model import AttemptOutcome, PreconditionFailureBehavior, PreconditionsMode
 from clearway.presenting import plain
 from clearway.values import (
-    MAX_DURATION,
     MAX_NAME_LENGTH,
     brief,
     check_datetime,
@@ -38,6 +39,7 @@ from clearway.web.site import SEARCH_SECONDS
 
 MAX_EVENTS = 10_000
 MAX_PAGE = 1000
+_MOST_SECONDS = 3653 * 86_400
 
 _T = TypeVar("_T")
 
@@ -68,9 +70,12 @@ def _time(value: object, info: ValidationInfo) -> datetime:
 
 def _moment(value: object, info: ValidationInfo) -> datetime | timedelta:
     if isinstance(value, bool) or not isinstance(value, int | float):
-        return _time(value, info)
-    if not abs(value) <= MAX_DURATION.total_seconds():
-        raise ValueError("it must be within 1,000 years from now")
+        try:
+            return _time(value, info)
+        except ValueError as error:
+            raise ValueError(f"{error}; a number of seconds from now will do too") from None
+    if not abs(value) <= _MOST_SECONDS:
+        raise ValueError("a number is seconds from now, and not a Unix time: at most ten years")
     return timedelta(seconds=value)
 
 
@@ -156,9 +161,11 @@ class NewDeadline(_Body):
     deadline: Moment | None = Field(None, description=f"{_MOMENT} By default, now.")
 
 
-class Listing(BaseModel, Generic[_T]):
-    items: list[_T]
-    next: str | None = Field(description="The cursor of the next page; null after the last.")
+def listing(item: type) -> type[BaseModel]:
+    """The schema of a page, with a name that suits a generated client."""
+    cursor = Field(description="The cursor of the next page; null after the last.")
+    items: Any = GenericAlias(list, item)
+    return create_model(f"{item.__name__}Page", items=(items, ...), next=(str | None, cursor))
 
 
 class Attempt(BaseModel):
@@ -173,15 +180,15 @@ class Attempt(BaseModel):
     traceback: str | None
 
 
-class Refused(BaseModel):
+class Error(BaseModel):
     detail: str
 
 
-class Problem(BaseModel):
+class InvalidField(BaseModel):
     loc: list[str | int] = Field(description="The path to the field.")
     msg: str
     type: str
 
 
-class Invalid(BaseModel):
-    detail: list[Problem]
+class InvalidInput(BaseModel):
+    detail: list[InvalidField]

@@ -31,7 +31,10 @@ def serve(app: App, *, host: str, port: int, allowed_hosts: Sequence[str] | None
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family)
     except (OSError, OverflowError, TypeError, ValueError) as error:
-        raise ConfigurationError(f"cannot listen on {brief(host)}, port {port}: {error}") from None
+        cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+        raise ConfigurationError(
+            f"cannot listen on {brief(host)}, port {port}: {cause}; see --host and --port"
+        ) from None
     with listener:
         # Accepted connections inherit this. Without it, each answer waits for a delayed ACK.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -13,7 +13,7 @@ document.addEventListener("click", ({ target }) => {
     page.dataset.theme = shown === "dark" ? "light" : "dark";
     localStorage.setItem("clearway-theme", page.dataset.theme);
   } else if (target.id === "tick-all") {
-    for (const box of all("input[name=id]")) box.checked = target.checked;
+    for (const box of all("input[name=goal]")) box.checked = target.checked;
   }
 });
 
@@ -37,8 +37,8 @@ function replace(main, fresh) {
 
 async function refresh() {
   const main = document.querySelector("main[data-live]");
-  if (!main) return;
-  if (!document.hidden && !isInUse(main)) {
+  if (!main && document.readyState !== "loading") return;
+  if (main && !document.hidden && !isInUse(main)) {
     let fresh = null;
     try {
       const answer = await fetch(location.href, { signal: AbortSignal.timeout(10000) });
@@ -55,8 +55,4 @@ async function refresh() {
   setTimeout(refresh, REFRESH_MS);
 }
 
-document.addEventListener("DOMContentLoaded", () => {
-  document.querySelector(".box.current")?.closest(".scroll").scrollTo(
-    document.querySelector(".box.current").transform.baseVal[0].matrix.e - 48, 0);
-  setTimeout(refresh, REFRESH_MS);
-});
+setTimeout(refresh, REFRESH_MS);
