@@ -18,7 +18,7 @@ from clearway.goals.neighbours import Side
 from clearway.goals.rules import FAILED
 from clearway.goals.searching import UNFINISHED
 from clearway.goals.why import SHOWN_PRECONDITIONS, Cause, Explanation
-from clearway.presenting import relative, span, title
+from clearway.presenting import arguments, reason, relative, span, title
 
 HEADERS = ("ID", "Goal", "State", "When", "Error")
 STACKED = (("Goal", "ID"), ("State", "When", "Error"))
@@ -68,7 +68,7 @@ def label(cause: Cause, *, is_root: bool, prefix: str = "") -> Text:
         " ",
         text(goal.id, "dim"),
         "\n" if layout.console().is_terminal else " ",
-        text(shortened(cause.reason, 1000), f"bold {colour}" if is_root else ""),
+        text(shortened(reason(cause), 1000), f"bold {colour}" if is_root else ""),
         overflow="fold",
     )
 
@@ -98,7 +98,9 @@ def tree(explanation: Explanation) -> list[RenderableType]:
 def root_causes(heading: Text, explanation: Explanation, most: int) -> Tree:
     made = Tree(heading)
     for cause in explanation.root_causes[:most]:
-        made.add(label(cause, is_root=True) if cause.depth else text(shortened(cause.reason, 1000)))
+        made.add(
+            label(cause, is_root=True) if cause.depth else text(shortened(reason(cause), 1000))
+        )
     if len(explanation.root_causes) > most:
         made.add(text("and more"))
     return made
