@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any, Concatenate, TypeVar, Unpack, overload
@@ -12,12 +11,12 @@ from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
 
-from clearway import handlers, steering, storing
+from clearway import declaring, handlers, steering, storing
 from clearway.aio import AsyncCalls
 from clearway.assets import catalog
 from clearway.assets import operating as asset_operating
 from clearway.assets import reading as asset_reading
-from clearway.assets.consumers import Consumer, Mappers
+from clearway.assets.consumers import Mappers
 from clearway.assets.model import (
     Asset,
     Condition,
@@ -29,7 +28,7 @@ from clearway.assets.model import (
     as_asset,
 )
 from clearway.db.database import Database
-from clearway.errors import DefinitionError, InvalidInputError, TransactionError
+from clearway.errors import InvalidInputError, TransactionError
 from clearway.goals import reading
 from clearway.goals.checking import Problem
 from clearway.goals.model import Attempt, Goal, GoalState, Retry
@@ -49,7 +48,6 @@ from clearway.values import (
 )
 from clearway.worker import settler
 from clearway.worker.context import Context
-from clearway.worker.periodic import Periodic
 from clearway.worker.runtime import Middleware, Runtime, ScheduleMiddleware, Settings
 
 DEFAULT_URL = "sqlite:///clearway.db"
@@ -128,12 +126,7 @@ class App:
 
     def handler(self, function: Any = None, /, **options: Unpack[HandlerOptions]) -> Any:
         """Declare a `def` or `async def` handler. Its name defaults to `module.function`."""
-
-        def declare(function: Callable[..., Any]) -> Handler[..., Any]:
-            registration, aliases = handlers.describe(self._runtime, function, **options)
-            self._runtime.register(registration, aliases)
-            return Handler(self._runtime, registration, function)
-
+        declare = declaring.handler(self._runtime, options)
         return declare if function is None else declare(function)
 
     def consumer(
@@ -149,34 +142,17 @@ class App:
         **options: Unpack[HandlerOptions],
     ) -> Callable[[Callable[[Context, Run], R]], Handler[[Run], R]]:
         """Declare a handler `(goal, run)` that runs for each key whose events are complete."""
-        if not isinstance(condition, Condition):
-            raise DefinitionError(
-                "a consumer's condition is an Asset, or assets joined by & and |, as in "
-                f"@app.consumer(asset), not {type(condition).__name__}"
-            )
-
-        def load(run_id: str, partition_key: str | None) -> Run:
-            with self._database.autocommit() as tx:
-                return asset_reading.get_run(tx, run_id)
-
-        def declare(function: Callable[[Context, Run], R]) -> Handler[[Run], R]:
-            registration, aliases = handlers.describe(self._runtime, function, "run", **options)
-            consumer = Consumer(
-                registration.name,
-                condition,
-                queue=registration.queue,
-                mapper=mapper,
-                outlets=outlets,
-                deadline=deadline,
-                max_wait=max_wait,
-                on_late=on_late,
-                since=since,
-            )
-            self._runtime.register(replace(registration, load=load), aliases)
-            self._runtime.consumers[consumer.name] = consumer
-            return Handler(self._runtime, registration, function)
-
-        return declare
+        return declaring.consumer(
+            self._runtime,
+            options,
+            condition,
+            mapper=mapper,
+            outlets=outlets,
+            deadline=deadline,
+            max_wait=max_wait,
+            on_late=on_late,
+            since=since,
+        )
 
     def periodic(
         self,
@@ -192,25 +168,15 @@ class App:
 
         Of the ticks missed while no worker ran, only the latest runs; with `catchup`, all do.
         """
-        if not isinstance(cron, str):
-            raise DefinitionError('give the schedule, as in @app.periodic("0 * * * *")')
-
-        def declare(function: Callable[[Context, datetime], R]) -> Handler[[datetime], R]:
-            registration, aliases = handlers.describe(self._runtime, function, "tick", **options)
-            periodic = Periodic(
-                registration.name,
-                cron,
-                queue=registration.queue,
-                timezone=timezone,
-                outlets=outlets,
-                catchup=catchup,
-                deadline=self._runtime.settings.default_deadline if deadline is None else deadline,
-            )
-            self._runtime.register(replace(registration, load=periodic.load), aliases)
-            self._runtime.periodics[periodic.name] = periodic
-            return Handler(self._runtime, registration, function)
-
-        return declare
+        return declaring.periodic(
+            self._runtime,
+            options,
+            cron,
+            timezone=timezone,
+            outlets=outlets,
+            catchup=catchup,
+            deadline=self._runtime.settings.default_deadline if deadline is None else deadline,
+        )
 
     def on_event(self, listener: _Listener) -> _Listener:
         """Call `listener(event)` after each event's commit. A crash may lose the call."""
@@ -424,10 +390,7 @@ class App:
         return asset_operating.retry_rejections(self._database, name)
 
     def _consumer_name(self, consumer: HandlerLike) -> str:
-        """A function's name will do without its module, if only one consumer has it."""
-        name = handlers.handler_name(self._runtime, consumer)
-        alike = [known for known in self._runtime.consumers if known.endswith(f".{name}")]
-        return alike[0] if len(alike) == 1 and name not in self._runtime.consumers else name
+        return declaring.consumer_name(self._runtime, consumer)
 
 
 def _limit(limit: int | None) -> int | None:
