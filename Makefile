@@ -10,12 +10,13 @@ INSTALL := $(BIN)/python -m pip install $(QUIETLY) --no-deps
 RUNTIME := .venv/.runtime-installed
 DEV := .venv/.dev-installed
 
-.PHONY: test-django-latest bench bench-scale help demo test lint stress chaos pins
+.PHONY: test-install test-django-latest bench bench-scale help demo test lint stress chaos pins
 
 help:
 	@echo 'make demo [CSV=path]   run the weather example'
 	@echo 'make test [ARGS=...]   run the tests on every database that is installed'
 	@echo 'make test-django-latest   the Django tests again, on Python 3.13 and Django 6.1'
+	@echo 'make test-install      install from a wheel and from git, and run the example'
 	@echo 'make lint              check style, formatting, types and import layers'
 	@echo 'make stress            run the stress tests at full length'
 	@echo 'make chaos [ARGS=...]  run workers under every fault (some need root)'
@@ -28,6 +29,9 @@ demo: $(if $(filter-out sqlite%,$(CLEARWAY_DATABASE_URL)),$(DEV),$(RUNTIME))
 
 test: $(DEV)
 	$(BIN)/python -m pytest -n $(WORKERS) $(ARGS)
+
+test-install: $(BIN)/pip
+	tests/release/install.sh $(abspath $(BIN))/python
 
 lint: $(DEV)
 	$(BIN)/ruff check .
