@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 
@@ -108,6 +109,15 @@ def explain(runtime: Runtime, goal_id: str, *, sample: bool = False) -> why.Expl
     describe = partial(asset_why.describe, runtime.consumers)
     with runtime.database.autocommit() as tx:
         return why.explain(tx, goal_id, describe, sample=sample)
+
+
+def explain_each(runtime: Runtime, goals: Iterable[Goal]) -> list[why.Explanation]:
+    """By samples, and without the goals that have been purged meanwhile."""
+    found = []
+    for goal in goals:
+        with suppress(GoalNotFoundError):
+            found.append(explain(runtime, goal.id.hex, sample=True))
+    return [explanation for explanation in found if explanation.chain]
 
 
 def outcome(runtime: Runtime, goal_id: str) -> Goal | None:

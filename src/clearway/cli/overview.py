@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -17,7 +16,7 @@ from clearway import health, steering
 from clearway.cli import goal_views, layout
 from clearway.cli.layout import text
 from clearway.cli.output import cell, note, print_json
-from clearway.errors import DatabaseUnavailableError, GoalNotFoundError
+from clearway.errors import DatabaseUnavailableError
 from clearway.goals import status
 from clearway.goals.model import GoalState
 from clearway.goals.why import Explanation
@@ -92,15 +91,12 @@ class Reader:
 
     def read(self) -> Overview:
         database = self._runtime.database
-        found, late = health.read(database), []
-        for goal in found.late:
-            with suppress(GoalNotFoundError):
-                late.append(steering.explain(self._runtime, goal.id.hex, sample=True))
+        found = health.read(database)
         if (started := time.monotonic()) >= self._count_at:
             self._achieved = health.achieved(database)
             self._count_at = started + REST * (time.monotonic() - started)
         counts = status.by_state(found.groups + self._achieved)
-        return Overview(found, counts, [one for one in late if one.chain])
+        return Overview(found, counts, steering.explain_each(self._runtime, found.late))
 
     def every(self, seconds: float) -> Iterator[Overview | str]:
         """An outage is something to watch too, so it comes as its message."""

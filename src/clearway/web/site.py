@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from functools import partial
 from typing import Annotated
 
@@ -11,7 +10,6 @@ from fastapi import Depends, Request
 from clearway import health, steering
 from clearway.app import App
 from clearway.assets import catalog
-from clearway.errors import GoalNotFoundError
 from clearway.goals import status
 from clearway.goals.why import Explanation
 from clearway.values import SECOND
@@ -37,11 +35,7 @@ class Site:
         self._introduced = False
 
     def _late(self) -> list[Explanation]:
-        found = []
-        for goal in self.health.renew().result().late:
-            with suppress(GoalNotFoundError):
-                found.append(steering.explain(self.runtime, goal.id.hex, sample=True))
-        return [explanation for explanation in found if explanation.chain]
+        return steering.explain_each(self.runtime, self.health.renew().result().late)
 
     def _activity(self, span: str) -> list[status.Interval]:
         with self.database.autocommit() as tx:
