@@ -1,7 +1,6 @@
 import threading
 from datetime import timedelta
 
-import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from clearway.testing import advance, run_until_idle, settle
@@ -72,10 +71,11 @@ def test_a_slow_figure_is_counted_once_and_kept(monkeypatch):
     assert (figure.value, counts) == ("counted", [1])
 
 
-def test_a_failed_count_is_raised_and_tried_again():
-    values = iter([0, 1])
+def test_a_failed_count_is_logged_and_leaves_the_last_value(caplog, monkeypatch):
+    monkeypatch.setattr(kept, "CHEAP_SECONDS", 10**9)
+    values, seen = iter([1, 0, 2]), []
     figure = kept.Kept(lambda: 1 / next(values))
-    with pytest.raises(ZeroDivisionError):
+    for _ in range(3):
         kept.renew(figure, seconds=30)
-    kept.renew(figure, seconds=30)
-    assert figure.value == 1
+        seen.append(figure.value)
+    assert (seen, "ZeroDivisionError" in caplog.text) == ([1, 1, 0.5], True)

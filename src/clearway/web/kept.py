@@ -5,13 +5,15 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, wait
 from typing import Any, Generic, TypeVar
+
+from clearway.worker.settler import log_trouble
 
 CHEAP_SECONDS = 0.1
 """What takes less than this is counted anew for every request."""
 REST = 10
 """A dearer figure is kept for this many times as long as it took, which bounds the load."""
+LONGEST_REST_SECONDS = 60
 
 _T = TypeVar("_T")
 
@@ -21,33 +23,33 @@ class Kept(Generic[_T]):
 
     def __init__(self, count: Callable[[], _T]) -> None:
         self._count, self._lock = count, threading.Lock()
-        self._counting: Future[_T] | None = None
+        self._counting: threading.Thread | None = None
         self._good_until = 0.0
         self.value: _T | None = None
-        """None until the first count has ended."""
+        """The latest. None until a count has succeeded."""
 
-    def renew(self) -> Future[_T]:
+    def renew(self) -> threading.Thread:
+        """Start counting if it is time, and return the thread that counts or has counted."""
         with self._lock:
             if self._counting is None or (
-                self._counting.done() and time.monotonic() >= self._good_until
+                not self._counting.is_alive() and time.monotonic() >= self._good_until
             ):
-                self._counting = Future()
-                threading.Thread(target=self._run, args=[self._counting], daemon=True).start()
+                self._counting = threading.Thread(target=self._run, daemon=True)
+                self._counting.start()
             return self._counting
 
-    def _run(self, future: Future[_T]) -> None:
+    def _run(self) -> None:
         started = time.monotonic()
         try:
-            self.value = value = self._count()
+            self.value = self._count()
         except Exception as error:
-            future.set_exception(error)
-            return
-        took = time.monotonic() - started
-        self._good_until = time.monotonic() + (0 if took < CHEAP_SECONDS else REST * took)
-        future.set_result(value)
+            log_trouble("Counting", error)
+        if (took := time.monotonic() - started) >= CHEAP_SECONDS:
+            self._good_until = time.monotonic() + min(REST * took, max(took, LONGEST_REST_SECONDS))
 
 
 def renew(*figures: Kept[Any], seconds: float) -> None:
-    """Wait so long for fresh values, and raise what a count has raised."""
-    for future in wait([figure.renew() for figure in figures], seconds).done:
-        future.result()
+    """Wait so long for fresh values."""
+    until = time.monotonic() + seconds
+    for thread in [figure.renew() for figure in figures]:
+        thread.join(max(0, until - time.monotonic()))

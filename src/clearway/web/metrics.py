@@ -35,8 +35,7 @@ router = APIRouter(tags=["Monitoring"])
 def healthz(site: Here) -> Answer:
     """Whether the database answers. It needs no token, and so does not name the database."""
     try:
-        with site.database.autocommit() as tx:
-            _ = tx.now
+        site.now()
     except ClearwayError as error:
         return Answer({"status": "not migrated" if isinstance(error, SchemaError) else "down"}, 503)
     return Answer({"status": "ok"})
@@ -45,6 +44,7 @@ def healthz(site: Here) -> Answer:
 @router.get("/metrics", response_class=PlainTextResponse)
 def metrics(site: Here) -> PlainTextResponse:
     """The figures for Prometheus."""
+    site.now()  # Kept figures must not hide an outage.
     kept.renew(site.health, site.achieved, site.recent, seconds=SCRAPE_SECONDS)
     if (health := site.health.value) is None:
         raise DatabaseUnavailableError("the goals are still being counted")

@@ -25,8 +25,7 @@ router = APIRouter()
 def overview(
     request: Request, site: Here, span: Literal["hour", "day", "week"] = "hour"
 ) -> Response:
-    with site.database.autocommit() as tx:
-        now = to_datetime(tx.now)
+    now = site.now()
     kept.renew(site.health, site.late, site.achieved, site.activity[span], seconds=WAIT_SECONDS)
     health, achieved = site.health.value, site.achieved.value
     counts: dict[GoalState, int | None] = dict.fromkeys(GoalState)

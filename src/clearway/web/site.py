@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from datetime import datetime
 from functools import partial
 from typing import Annotated
 
@@ -12,7 +13,7 @@ from clearway.app import App
 from clearway.assets import catalog
 from clearway.goals import status
 from clearway.goals.why import Explanation
-from clearway.values import SECOND
+from clearway.values import SECOND, to_datetime
 from clearway.web.access import Access
 from clearway.web.kept import Kept
 
@@ -34,8 +35,15 @@ class Site:
         self.recent = Kept(self._recent)
         self._introduced = False
 
+    def now(self) -> datetime:
+        """The engine's clock. Reading it also shows that the database answers."""
+        with self.database.autocommit() as tx:
+            return to_datetime(tx.now)
+
     def _late(self) -> list[Explanation]:
-        return steering.explain_each(self.runtime, self.health.renew().result().late)
+        self.health.renew().join()
+        found = self.health.value
+        return steering.explain_each(self.runtime, found.late if found else ())
 
     def _activity(self, span: str) -> list[status.Interval]:
         with self.database.autocommit() as tx:
