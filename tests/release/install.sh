@@ -13,7 +13,7 @@ git clone --quiet "$checkout" clone
 "$python" -m pip wheel --quiet --disable-pip-version-check --no-deps ./clone
 block() { sed -n "/^\`\`\`$1\$/,/^\`\`\`\$/p" "$work/clone/README.md" | grep -v '^```'; }
 
-for source in "file://$(echo "$work"/clearway-*.whl)" "git+file://$work/clone"; do
+for source in "file://$(echo "$work"/clearway-*.whl)" "git+file://localhost$work/clone"; do
     for extras in "" "[django,mysql,postgres,web]"; do
         echo "clearway$extras from ${source%%:*}"
         cd "$(mktemp -d -p "$work")"
