@@ -10,12 +10,14 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from clearway.errors import InvalidInputError
-from clearway.values import brief
+from clearway.limits import MAX_BATCH, MAX_FILE_BYTES
+from clearway.values import brief, past_limit
 
 __all__ = ["read_rows"]
 
@@ -48,15 +50,27 @@ def read_rows(
     """
     spellings = {likeness(column): column for column in (*optional, *columns)}
     try:
-        text = _decode(Path(path).read_bytes())
+        text = _decode(_read(path))
         if re.match(r"\s*\[\s*[{\]]", text):
             raise InvalidInputError("line 1 starts a JSON array; write one object on each line")
         read = _json_rows if _JSON_LINES.match(text) else _csv_rows
-        return list(read(text, columns, spellings))
+        rows = list(islice(read(text, columns, spellings), MAX_BATCH + 1))
+        if len(rows) > MAX_BATCH:
+            raise past_limit("the file", MAX_BATCH, "rows")
+        return rows
     except OSError as error:
         raise InvalidInputError(f"cannot read {path}: {error.strerror}") from None
     except InvalidInputError as error:
         raise InvalidInputError(f"{path}: {error}") from None
+
+
+def _read(path: str | PathLike[str]) -> bytes:
+    """A pipe has no size to ask for, and may never end."""
+    with Path(path).open("rb") as file:
+        data = file.read(MAX_FILE_BYTES + 1)
+    if len(data) > MAX_FILE_BYTES:
+        raise past_limit("the file", MAX_FILE_BYTES, "bytes")
+    return data
 
 
 def _decode(data: bytes) -> str:
@@ -161,7 +175,8 @@ def _csv_rows(text: str, columns: Sequence[str], spellings: Mapping[str, str]) -
     needed = max(named, default=-1) + 1
     # A first column without a name is the row number that pandas and R write.
     nameless = [n for n, name in enumerate(names[:needed]) if n and not name]
-    rows = [(line, cells) for line, cells in records if any(cells) and cells != header]
+    filled = ((line, cells) for line, cells in records if any(cells) and cells != header)
+    rows = list(islice(filled, MAX_BATCH + 1))
     if len(rows) > 1 and _TOTAL.fullmatch(next(filter(None, rows[-1][1]))):
         raise InvalidInputError(
             f"line {rows[-1][0]} looks like a total; remove it, or move it up if it is data"

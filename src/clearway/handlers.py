@@ -220,7 +220,7 @@ def make_plan(
     if options:
         rest: dict[str, Any] = dict(options)
         plan._partitions = lineage.partitions(rest.pop("precondition_assets", None))
-        outlets = listed(rest.pop("outlets", None), "outlets")
-        lineage.set_outlets(plan, [lineage.as_outlet(outlet) for outlet in outlets])
+        if (outlets := rest.pop("outlets", None)) is not None:
+            lineage.declare_outlets(plan, outlets)
         plan._configure(**rest)
     return plan

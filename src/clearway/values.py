@@ -19,11 +19,9 @@ from typing import Any, TypeVar
 import uuid_utils
 
 from clearway.errors import InvalidInputError
-
-MAX_NAME_LENGTH = 250
-MAX_JSON_BYTES = 4 * 1024 * 1024
-MAX_JSON_DEPTH = 100
-MAX_DURATION = timedelta(days=365_000)
+from clearway.limits import MAX_DURATION as MAX_DURATION
+from clearway.limits import MAX_INTEGER_DIGITS, MAX_JSON_BYTES, MAX_JSON_DEPTH
+from clearway.limits import MAX_NAME_LENGTH as MAX_NAME_LENGTH
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
@@ -31,6 +29,7 @@ SECOND = 1_000_000
 EARLIEST = (datetime.min.replace(tzinfo=UTC) - EPOCH) // MICROSECOND
 LATEST = (datetime.max.replace(tzinfo=UTC) - EPOCH) // MICROSECOND
 
+_TOO_MANY_DIGITS = 10**MAX_INTEGER_DIGITS
 _E = TypeVar("_E", bound=StrEnum)
 _F = TypeVar("_F")
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
@@ -40,7 +39,15 @@ _brief.maxstring = _brief.maxother = 80
 
 def brief(value: object) -> str:
     """Show a user's value in an error message: short, on one line, and escaped."""
-    return " ".join(_brief.repr(value).splitlines())
+    try:
+        return " ".join(_brief.repr(value).splitlines())
+    except ValueError:  # Python refuses to print a huge integer.
+        return f"<{type(value).__name__}>"
+
+
+def past_limit(what: str, limit: int, unit: str) -> InvalidInputError:
+    """The refusal of something that was not read to its end."""
+    return InvalidInputError(f"{what}: more than the limit of {limit:,} {unit}")
 
 
 def new_id() -> str:
@@ -102,12 +109,16 @@ def check_count(value: object, what: str, *, least: int = 1) -> int:
     return value
 
 
-def check_duration(value: object, what: str, *, zero: bool = False) -> timedelta:
+def check_duration(
+    value: object, what: str, *, zero: bool = False, most: timedelta = MAX_DURATION
+) -> timedelta:
     """Return a positive duration, or with `zero` one that is not negative."""
     if not isinstance(value, timedelta):
         raise InvalidInputError(f"{what} must be a timedelta, not {type(value).__name__}")
-    if value < timedelta(0) or not (value or zero) or value > MAX_DURATION:
-        raise InvalidInputError(f"{what} must be positive and under 1,000 years, not {value}")
+    if value < timedelta(0) or not (value or zero):
+        raise InvalidInputError(f"{what} must be positive, not {value}")
+    if value > most:
+        raise past_limit(what, most.days, "day" if most.days == 1 else "days")
     return value
 
 
@@ -128,7 +139,7 @@ def check_moment(value: object, what: str) -> datetime | timedelta | None:
         return None
     if isinstance(value, timedelta):
         if abs(value) > MAX_DURATION:
-            raise InvalidInputError(f"{what} must be within 1,000 years from now, not {value}")
+            raise past_limit(what, MAX_DURATION.days, "days from now")
         return value
     if not isinstance(value, datetime):
         raise InvalidInputError(
@@ -146,8 +157,8 @@ def to_micros(moment: datetime | timedelta, now: int = 0) -> int:
 
 @lru_cache(maxsize=64)  # The goals of one call share their times.
 def to_datetime(micros: int) -> datetime:
-    """Convert a stored time to a datetime in UTC."""
-    return EPOCH + timedelta(0, 0, micros)
+    """Convert a stored time to a datetime in UTC. One past the calendar's end is its end."""
+    return EPOCH + timedelta(0, 0, min(micros, LATEST))
 
 
 def maybe_datetime(micros: int | None) -> datetime | None:
@@ -155,20 +166,14 @@ def maybe_datetime(micros: int | None) -> datetime | None:
     return None if micros is None else to_datetime(micros)
 
 
-def to_json(value: object, what: str) -> str:
+def to_json(value: object, what: str, most: int = MAX_JSON_BYTES) -> str:
     """Encode a user's value, refusing whatever would not come back as it went in."""
-    problem = _json_problem(value, MAX_JSON_DEPTH)
-    if problem is not None:
-        path, reason = problem
-        raise InvalidInputError(f"{what}{path[:120]} is not JSON: {reason}")
     try:
-        text = _encode(value)
-    except ValueError as error:
-        raise InvalidInputError(f"{what} is not JSON: {error}") from None
-    if len(text) > MAX_JSON_BYTES:
-        raise InvalidInputError(
-            f"{what} takes {len(text):,} bytes as JSON; the limit is {MAX_JSON_BYTES:,}"
-        )
+        room = _room_after(value, most, MAX_JSON_DEPTH)
+    except _NotJsonError as error:
+        raise InvalidInputError(f"{what}{error.path[:120]} is not JSON: {error}") from None
+    if room < 0 or len(text := _encode(value)) > most:
+        raise past_limit(what, most, "bytes as JSON")
     return text
 
 
@@ -182,23 +187,45 @@ def unpack(text: str | None, default: Any = None) -> Any:
     return default if text is None else json.loads(text)
 
 
-def _json_problem(value: object, depth: int) -> tuple[str, str] | None:
-    """Find the path to the first part of `value` that JSON cannot hold, and the reason."""
-    if value is None or isinstance(value, str | int):
-        return None
-    if isinstance(value, float):
-        return None if math.isfinite(value) else ("", f"it is {value}")
+class _NotJsonError(Exception):
+    path = ""
+
+
+def _room_after(value: object, room: int, depth: int) -> int:
+    """Check `value`, and take the least that its JSON can need off `room`.
+
+    The walk ends once that is used up, so a gigantic value is neither read whole nor encoded.
+    """
+    if isinstance(value, str):
+        return room - len(value) - 2
+    if isinstance(value, int):
+        if abs(value) >= _TOO_MANY_DIGITS:
+            raise _NotJsonError(f"it has more than the limit of {MAX_INTEGER_DIGITS:,} digits")
+        return room - (value.bit_length() // 4 or 1)
+    if isinstance(value, float) and not math.isfinite(value):
+        raise _NotJsonError(f"it is {value}")
+    if value is None or isinstance(value, float):
+        return room - 3
     if not isinstance(value, dict | list | tuple):
-        return "", f"it is of type {type(value).__name__}"
+        raise _NotJsonError(f"it is of type {type(value).__name__}")
     if depth == 0:
-        return "", f"it contains itself or is nested more than {MAX_JSON_DEPTH} deep"
+        raise _NotJsonError(f"it contains itself or is nested more than {MAX_JSON_DEPTH} deep")
     is_dict = isinstance(value, dict)
     for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-        if is_dict and not isinstance(key, str):
-            return "", f"its key {brief(key)} is of type {type(key).__name__}, not a string"
-        if (problem := _json_problem(item, depth - 1)) is not None:
-            return f"[{brief(key)}]{problem[0]}", problem[1]
-    return None
+        if isinstance(key, str):
+            room -= len(key) + 3
+        elif is_dict:
+            raise _NotJsonError(
+                f"its key {brief(key)} is of type {type(key).__name__}, not a string"
+            )
+        try:
+            room = _room_after(item, room - 1, depth - 1)
+        except _NotJsonError as error:
+            error.path = f"[{brief(key)}]{error.path}"
+            raise
+        if room < 0:
+            break
+    return room - 1
 
 
 def printable(text: str) -> str:

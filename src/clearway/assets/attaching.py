@@ -18,13 +18,15 @@ from itertools import groupby
 import sqlalchemy as sa
 
 from clearway.assets.catalog import Active
+from clearway.assets.consumers import Input
 from clearway.assets.model import EventRow, OnLate, slot_id
+from clearway.assets.pending import packed_inputs
 from clearway.db.dialect import Values
 from clearway.db.schema import links, rejections, slot_marks, slots
 from clearway.db.sql import Lock, Row, Statement, among, any_row, by_id, locking, param
 from clearway.db.transaction import Transaction
 from clearway.errors import UnmappableKeyError
-from clearway.values import brief, derived_id, new_id, pack, storable
+from clearway.values import brief, derived_id, new_id, storable
 
 STARVED = "starved"
 """A mark that asks producers to stand back, so that a firing gets the lock of a hot key."""
@@ -54,10 +56,11 @@ class Target:
             return set()
         return {e.partition_date for e in self.events if e.partition_date is not None}
 
-    def mark(self, now: int, reason: str, carried: Sequence[object] = ()) -> Values:
+    def mark(self, now: int, reason: str, carried: Sequence[Input] = ()) -> Values:
         """Carried inputs go with the version of the definition that mapped them here."""
-        packed = pack([self.active.version, carried]) if carried else None
-        return mark_row(self.id, self.active.consumer.name, now, reason, packed)
+        consumer, version = self.active
+        packed = f"[{version},{packed_inputs(consumer.latest(carried))}]" if carried else None
+        return mark_row(self.id, consumer.name, now, reason, packed)
 
 
 def mark_row(slot: str, consumer: str, now: int, reason: str, carried: str | None = None) -> Values:
@@ -148,7 +151,7 @@ class Attachment:
         self._targets: dict[tuple[str, str | None], Target] = {}
         self._unmapped: dict[Pair, str] = {}
         self._repeated: set[Pair] = set()
-        self._carried: dict[str, list[object]] = {}
+        self._carried: dict[str, list[Input]] = {}
 
     def _target(self, active: Active, key: str | None) -> Target:
         name = active.consumer.name
@@ -171,7 +174,7 @@ class Attachment:
         except UnmappableKeyError as error:
             self._unmapped[pair] = str(error)
 
-    def carry(self, active: Active, key: str | None, entry: object) -> None:
+    def carry(self, active: Active, key: str | None, entry: Input) -> None:
         """Let a key count an input that it will not consume."""
         self._carried.setdefault(self._target(active, key).id, []).append(entry)
 

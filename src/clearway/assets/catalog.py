@@ -72,10 +72,6 @@ def active(tx: Transaction, catalog: Catalog, names: Iterable[str]) -> dict[str,
     }
 
 
-def active_names(tx: Transaction, names: Collection[str]) -> set[str]:
-    return set(tx.by_id(_versions, names))
-
-
 def of_subscriber(column: sa.ColumnElement[Any]) -> sa.ScalarSelect[Any]:
     query = sa.select(column).where(_c.id == _s.consumer).correlate_except(consumers)
     return query.scalar_subquery()

@@ -12,17 +12,16 @@ from clearway.assets.mappers import IdentityMapper, PartitionMapper, engine
 from clearway.assets.model import Asset, Condition, Joined, OnLate, as_asset
 from clearway.errors import DefinitionError, UnmappableKeyError
 from clearway.goals.plans import listed
+from clearway.limits import MAX_CONSUMER_ASSETS, MAX_DEFINITION_BYTES, MAX_INPUTS, MAX_WINDOW_SIZE
 from clearway.values import (
     MICROSECOND,
     check_choice,
     check_datetime,
     check_duration,
     derived_id,
+    pack,
     to_micros,
 )
-
-MAX_INPUTS = 10_000
-"""How many upstream keys a consumer remembers for one of its own keys: the latest ones."""
 
 Mappers = PartitionMapper | Mapping[Asset, PartitionMapper] | Mapping[str, PartitionMapper]
 
@@ -39,8 +38,8 @@ class Input(NamedTuple):
 class Verdict(NamedTuple):
     complete: bool
     missing: dict[str, list[str]]
-    failed: bool = False
-    """Whether a mapper raised over a key that it has itself mapped events to."""
+    failure: str = ""
+    """Why a mapper raised over a key that it has itself mapped events to."""
 
 
 class Consumer:
@@ -60,7 +59,8 @@ class Consumer:
         self.name, self.condition, self.queue = name, condition, queue
         self.mappers = _mappers(sorted(_assets(condition)), mapper)
         self._refuse_mismatch(condition)
-        self.outlets = list(dict.fromkeys(as_asset(a).name for a in listed(outlets, "outlets")))
+        outlets = listed(outlets, "outlets", MAX_CONSUMER_ASSETS)
+        self.outlets = list(dict.fromkeys(as_asset(outlet).name for outlet in outlets))
         if looped := self.mappers.keys() & set(self.outlets):
             raise DefinitionError(f"{name} would start itself without end, through {min(looped)}")
         self.deadline = (
@@ -80,6 +80,10 @@ class Consumer:
             "max_wait": self.max_wait,
             "on_late": self.on_late.value,
         }
+        if len(pack(self.definition)) > MAX_DEFINITION_BYTES:
+            raise DefinitionError(
+                f"{name}'s mappers: more than the limit of {MAX_DEFINITION_BYTES:,} bytes as JSON"
+            )
         self.fingerprint = derived_id(name, json.dumps(self.definition, sort_keys=True))
 
     def _refuse_mismatch(self, condition: Condition) -> None:
@@ -127,12 +131,16 @@ class Consumer:
 
     def latest(self, inputs: Iterable[Input]) -> list[Input]:
         """The newest for each upstream partition, however it is spelled; the oldest first."""
-        newest: dict[tuple[str, str | None], Input] = {}
+        newest: dict[str, dict[str | None, Input]] = {asset: {} for asset in self.mappers}
         for entry in sorted(inputs):
             if mapper := self.mappers.get(entry.asset):
                 same = None if entry.key is None else engine.identity(mapper, entry.key)
-                newest[entry.asset, same] = entry
-        return sorted(newest.values())[-MAX_INPUTS:]
+                newest[entry.asset][same] = entry
+        kept = []
+        for asset, entries in newest.items():  # A busy asset must not push a quiet one out.
+            most = MAX_WINDOW_SIZE if self.mappers[asset]._is_rollup else MAX_INPUTS
+            kept += sorted(entries.values())[-most:]
+        return sorted(kept)
 
     def judge(self, key: str | None, arrived: Iterable[tuple[str, str | None]]) -> Verdict:
         """Whether these (asset, upstream key) pairs meet the condition, and what is missing."""
@@ -140,6 +148,9 @@ class Consumer:
         for asset, upstream in arrived:
             by_asset.setdefault(asset, set()).add(upstream or "")
         return self._judge(self.condition, key, by_asset)
+
+    def missing(self, key: str | None, inputs: Iterable[Input]) -> dict[str, list[str]]:
+        return self.judge(key, ((entry.asset, entry.key) for entry in inputs)).missing
 
     def _judge(
         self, condition: Condition, key: str | None, arrived: Mapping[str, Collection[str]]
@@ -150,7 +161,7 @@ class Consumer:
             # Once one side of an `|` has come, the other is not expected any more.
             counted = [side for side in sides if side.complete or not complete]
             lacking = {a: k for side in counted for a, k in side.missing.items()}
-            return Verdict(complete, lacking, any(side.failed for side in sides))
+            return Verdict(complete, lacking, sides[0].failure or sides[1].failure)
         asset = str(condition)
         keys = arrived.get(asset, ())
         complete = bool(keys)
@@ -158,9 +169,9 @@ class Consumer:
         if key is not None:
             try:
                 complete, missing, _ = engine.shortfall(self.mappers[asset], key, keys)
-            except UnmappableKeyError:
+            except UnmappableKeyError as error:
                 # With nothing from this asset, the key may just be another mapper's.
-                return Verdict(False, {asset: []}, failed=bool(keys))
+                return Verdict(False, {asset: []}, str(error) if keys else "")
         return Verdict(complete, {asset: missing} if missing or not complete else {})
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 
 import sqlalchemy as sa
 
@@ -12,7 +13,7 @@ from clearway.assets.model import EventRow, partition_id
 from clearway.db import idempotency
 from clearway.db.dialect import Values
 from clearway.db.schema import deliveries, events
-from clearway.db.sql import Statement, by_id
+from clearway.db.sql import Statement, among, by_id
 from clearway.db.transaction import Transaction
 from clearway.values import derived_id, new_id
 
@@ -29,6 +30,13 @@ def _events() -> sa.ClauseElement:
 
 def read_events(tx: Transaction, ids: Iterable[str]) -> dict[str, EventRow]:
     return {row.id: EventRow(*row) for row in tx.among(_events, ids)}
+
+
+@cache
+def of_events(table: sa.Table, *columns: str) -> Statement:
+    """The rows of `table` that refer to some events: `event_id`, and then `columns`."""
+    query = sa.select(table.c.event_id, *(table.c[name] for name in columns))
+    return Statement(lambda: query.where(among(table.c.event_id, "ids")))
 
 
 def key_id(asset: str, key: str) -> str:

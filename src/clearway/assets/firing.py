@@ -7,6 +7,7 @@ an ended predecessor are looked at, so runs that never complete cost nothing.
 
 from __future__ import annotations
 
+import logging
 from collections import defaultdict
 from collections.abc import Collection
 from datetime import timedelta
@@ -24,6 +25,8 @@ from clearway.assets.pending import (
     as_input,
     counts_earlier_inputs,
     links_of_runs,
+    packed_inputs,
+    packed_missing,
     run_date,
     stored_inputs,
 )
@@ -35,13 +38,14 @@ from clearway.db.sql import Row, Select, Statement, among, locking
 from clearway.db.transaction import Transaction
 from clearway.goals.plans import Plan
 from clearway.goals.scheduling import Draft
-from clearway.values import SECOND, pack, to_micros, unpack
+from clearway.values import SECOND, to_micros, unpack
 
 JUDGE_AGAIN_AFTER = 60 * SECOND
 """How long a run rests after its window or wait policy has raised."""
 STARVED_AFTER = 150_000
 """Microseconds for which producers may keep a marked slot locked before they are asked to wait."""
 BACKFILL, BACKFILL_ALONE = "backfill", "backfill alone"
+logger = logging.getLogger("clearway")
 _s, _m, _l = slots.c, slot_marks.c, links.c
 
 
@@ -131,9 +135,10 @@ class Firing:
         for run in ready:
             slot, consumer, key = run.slot, run.active.consumer, run.slot.partition_key
             own = consumed[slot.run_id]
-            run.inputs = consumer.latest([*run.inputs, *own])
-            counted = run.inputs if run.backfill or counts_earlier_inputs(consumer, slot) else own
-            missing = consumer.judge(key, ((entry.asset, entry.key) for entry in counted)).missing
+            every = [*run.inputs, *own]
+            run.inputs = consumer.latest(every)
+            counted = every if run.backfill or counts_earlier_inputs(consumer, slot) else own
+            missing = consumer.missing(key, counted)
             date = run_date(slot._replace(**run.changes))
             kwargs = {"run_id": slot.run_id, "partition_key": key}
             plan = Plan(consumer.name, consumer.queue, kwargs=kwargs)
@@ -150,8 +155,8 @@ class Firing:
                     "partition_key": key,
                     "partition_date": date,
                     "goal_id": plan._id,
-                    "inputs": pack(run.inputs),
-                    "missing": pack(missing),
+                    "inputs": packed_inputs(run.inputs),
+                    "missing": packed_missing(missing),
                     "open": True,
                     "fired_at": tx.now,
                     "retained_at": tx.now,
@@ -224,7 +229,10 @@ def _judge(tx: Transaction, run: Pending) -> tuple[bool, int | None]:
     verdict = consumer.judge(slot.partition_key, arrived)
     if verdict.complete:
         return True, None
-    limits = [tx.now + JUDGE_AGAIN_AFTER] if verdict.failed else []
+    limits = []
+    if verdict.failure:
+        logger.warning("%s cannot judge %r: %s", consumer.name, slot.partition_key, verdict.failure)
+        limits.append(tx.now + JUDGE_AGAIN_AFTER)
     if consumer.max_wait is not None:
         limits.append(min(row.first for row in run.arrived) + consumer.max_wait)
     return False, min(limits, default=None)

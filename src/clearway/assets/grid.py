@@ -14,8 +14,7 @@ from clearway.assets.consumers import Consumer
 from clearway.assets.mappers import engine
 from clearway.assets.model import slot_id
 from clearway.assets.pending import counts_earlier_inputs, links_of_runs, stored_inputs
-from clearway.assets.reading import is_pending
-from clearway.assets.searching import equals, rows_of
+from clearway.assets.reading import equals, is_pending, rows_of
 from clearway.assets.why import summarise
 from clearway.db import paging
 from clearway.db.paging import Order, Page, Paging

@@ -38,16 +38,21 @@ from clearway.goals.locked import LockedGoals
 from clearway.goals.model import PARTITION_QUEUE, GoalState
 from clearway.goals.plans import Plan, listed
 from clearway.goals.retention import unachieved
-from clearway.values import LATEST, SECOND, new_id, pack, unpack
+from clearway.limits import (
+    MAX_DEADLINE_HOPS,
+    MAX_OUTLET_BYTES,
+    MAX_OUTLETS,
+    MAX_PRECONDITIONS,
+    PRECONDITION_BYTES,
+)
+from clearway.values import LATEST, SECOND, new_id, pack, past_limit, unpack
 
 NO_DEADLINE = LATEST - 365 * 86_400 * SECOND
-MAX_DEPTH = 10
-"""How many consumers a deadline flows through. It also ends the walk round a loop of assets."""
 _p, _w = producers.c, waits.c
 
 
 def partitions(given: Iterable[object] | None) -> list[Partition]:
-    found = listed(given, "precondition_assets")
+    found = listed(given, "precondition_assets", MAX_PRECONDITIONS)
     for item in found:
         if not isinstance(item, Partition):
             raise InvalidInputError(
@@ -56,7 +61,7 @@ def partitions(given: Iterable[object] | None) -> list[Partition]:
     return list(dict.fromkeys(found))
 
 
-def as_outlet(outlet: object) -> NewEvent:
+def _as_outlet(outlet: object) -> NewEvent:
     if isinstance(outlet, Partition):
         return outlet.asset.event(outlet.key)
     if isinstance(outlet, Asset):
@@ -67,6 +72,16 @@ def as_outlet(outlet: object) -> NewEvent:
         "outlets takes an Asset, asset.partition(key), or asset.event(...) without an "
         f"idempotency_key, not {type(outlet).__name__}"
     )
+
+
+def declare_outlets(plan: Plan, given: Iterable[object]) -> None:
+    """Check the outlets that a caller names, and set them."""
+    outlets = listed(given, "outlets", MAX_OUTLETS, most_bytes=MAX_OUTLET_BYTES)
+    set_outlets(plan, [_as_outlet(outlet) for outlet in outlets])
+    size = len(plan._packed_outlets or "")
+    if size > MAX_OUTLET_BYTES:
+        raise past_limit("outlets", MAX_OUTLET_BYTES, "bytes in all")
+    plan._size += size + PRECONDITION_BYTES * len(outlets)
 
 
 def set_outlets(plan: Plan, outlets: Sequence[NewEvent]) -> None:
@@ -264,7 +279,7 @@ def trace_producers(tx: Transaction, ids: list[str], after: After) -> int:
     owed, updates = [], []
     for row in rows:
         newer = [s for s in by_asset[row.asset] if s.version > row.epoch]
-        if row.depth < MAX_DEPTH:
+        if row.depth < MAX_DEADLINE_HOPS:
             owed += [delivery(s.consumer, NO_DEADLINE, producer_id=row.id) for s in newer]
         if newer or row.marked_at is not None:
             epoch = max((s.version for s in newer), default=row.epoch)

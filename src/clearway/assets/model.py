@@ -10,6 +10,8 @@ from typing import Any
 from uuid import UUID
 
 from clearway.errors import DefinitionError, InvalidInputError
+from clearway.goals.plans import Batched
+from clearway.limits import MAX_CONSUMER_ASSETS
 from clearway.values import (
     check_datetime,
     check_name,
@@ -25,6 +27,8 @@ from clearway.values import (
 
 class Condition:
     """An asset, or assets joined by `&` and `|`."""
+
+    _count = 1
 
     def __and__(self, other: Condition) -> Condition:
         return (
@@ -47,6 +51,13 @@ class Joined(Condition):
     left: Condition
     right: Condition
     needs_both: bool
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_count", self.left._count + self.right._count)
+        if self._count > MAX_CONSUMER_ASSETS:
+            raise DefinitionError(
+                f"a condition: more than the limit of {MAX_CONSUMER_ASSETS} assets"
+            )
 
     def __str__(self) -> str:
         return f"({self.left} {'&' if self.needs_both else '|'} {self.right})"
@@ -124,10 +135,10 @@ class Partition:
         return partition_id(self.asset.name, self.key)
 
 
-class NewEvent:
+class NewEvent(Batched):
     """An event that has been checked, and is not emitted yet. Make one with `asset.event`."""
 
-    __slots__ = ("_asset", "_date", "_extra", "_idempotency_key", "_key")
+    __slots__ = ("_asset", "_date", "_extra", "_idempotency_key", "_key", "_size")
 
     def __init__(
         self,
@@ -139,6 +150,7 @@ class NewEvent:
     ) -> None:
         self._asset, self._key, self._date = asset, key, date
         self._extra, self._idempotency_key = extra, idempotency_key
+        self._size = len(extra) if extra else 0
 
     def __repr__(self) -> str:
         return f"<NewEvent {self._asset!r} {self._key!r}>"

@@ -22,9 +22,9 @@ from clearway.db.settling import BATCH
 from clearway.db.sql import Replanned, Row, Statement, locking, param
 from clearway.db.transaction import Transaction
 from clearway.errors import InvalidInputError, UnmappableKeyError
-from clearway.values import brief
+from clearway.limits import MAX_BACKFILL
+from clearway.values import brief, past_limit
 
-MAX_BACKFILL = 100_000
 _e = events.c
 
 
@@ -44,6 +44,8 @@ def _keys(
     if isinstance(start, str) and isinstance(end, str):
         known = tx.column(_known_keys, consumer=consumer.name)
         if keys := sorted(key for key in known if start <= key <= end):
+            if len(keys) > MAX_BACKFILL:
+                raise past_limit(f"the range from {start} to {end}", MAX_BACKFILL, "keys")
             return keys
     raise InvalidInputError(
         f"{consumer.name}'s mapper cannot list the keys from {brief(start)} to {brief(end)}, "

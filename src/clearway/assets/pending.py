@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import logging
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import accumulate
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
@@ -13,8 +17,11 @@ from clearway.assets.model import OnLate
 from clearway.db.dialect import Values
 from clearway.db.schema import links
 from clearway.db.sql import Row, Statement, among
+from clearway.limits import MAX_INPUT_BYTES, MAX_MISSING_BYTES
 from clearway.values import new_id, pack, unpack
 
+logger = logging.getLogger("clearway")
+_T = TypeVar("_T")
 _l = links.c
 
 
@@ -30,6 +37,40 @@ def as_input(link: Row) -> Input:
 
 def stored_inputs(text: str | None) -> list[Input]:
     return [Input(*entry) for entry in unpack(text, [])]
+
+
+def packed_inputs(inputs: Sequence[Input]) -> str:
+    """As many of the latest as a row has room for."""
+    text = pack(inputs)
+    if _weight(text) <= MAX_INPUT_BYTES:
+        return text
+    kept = _fitting(inputs[::-1], MAX_INPUT_BYTES)[::-1]
+    logger.warning(
+        "Only the latest %d of a run's %d inputs fit the limit of %d bytes",
+        len(kept),
+        len(inputs),
+        MAX_INPUT_BYTES,
+    )
+    return pack(kept)
+
+
+def packed_missing(missing: Mapping[str, list[str]]) -> str:
+    """As many of each asset's first keys as a row has room for."""
+    text = pack(missing)
+    if _weight(text) <= MAX_MISSING_BYTES:
+        return text
+    share = MAX_MISSING_BYTES // len(missing)
+    return pack({asset: _fitting(keys, share) for asset, keys in missing.items()})
+
+
+def _weight(text: str) -> int:
+    """Its size in a statement, where MySQL escapes quotes and backslashes."""
+    return len(text) + sum(map(text.count, "\"'\\"))
+
+
+def _fitting(items: Sequence[_T], room: int) -> Sequence[_T]:
+    totals = list(accumulate(_weight(pack(item)) + 1 for item in items))
+    return items[: bisect_left(totals, room)]
 
 
 def run_date(slot: Row) -> int | None:
@@ -60,5 +101,5 @@ class Pending:
         self.set(wait_until=None, held_at=None)
 
     def update(self) -> Values:
-        self.set(backfill=self.backfill, inputs=pack(self.inputs) if self.inputs else None)
+        self.set(backfill=self.backfill, inputs=packed_inputs(self.inputs) if self.inputs else None)
         return {k: v for k, v in self.changes.items() if v != getattr(self.slot, k)}

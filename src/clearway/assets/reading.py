@@ -21,6 +21,7 @@ from clearway.assets.pending import (
     run_date,
     stored_inputs,
 )
+from clearway.db.paging import Filter
 from clearway.db.schema import consumers, events, links, rejections, runs, slots
 from clearway.db.sql import Replanned, Row, Select, Statement, any_row, by_id, param
 from clearway.db.transaction import Transaction
@@ -30,8 +31,25 @@ from clearway.values import maybe_datetime, to_datetime, unpack
 
 
 @cache
+def equals(column: sa.Column[str]) -> Filter:
+    """The column has the value of the parameter of its name."""
+    return column == param(column.name, column)
+
+
+@cache
+def _whole_rows(table: sa.Table) -> Statement:
+    return Statement(lambda: by_id(table, *(column for column in table.c if column.name != "id")))
+
+
+def rows_of(tx: Transaction, table: sa.Table, ids: Sequence[str]) -> list[Row]:
+    """Those that exist, in the order of `ids`."""
+    found = tx.by_id(_whole_rows(table), ids)
+    return [found[id_] for id_ in ids if id_ in found]
+
+
+@cache
 def _filtered(build: Callable[[], Select], table: sa.Table, names: tuple[str, ...]) -> Statement:
-    conditions = [table.c[name] == param(name, table.c[name]) for name in names]
+    conditions = [equals(table.c[name]) for name in names]
     return Replanned(lambda: build().where(*conditions).limit(param("limit")))
 
 
@@ -122,13 +140,8 @@ def list_runs(
     return load_runs(tx, catalog, waiting, fired)
 
 
-@Statement
-def _run() -> sa.ClauseElement:
-    return by_id(runs, *(column for column in runs.c if column.name != "id"))
-
-
 def get_run(tx: Transaction, run_id: str) -> Run:
-    if not (rows := tx.among(_run, [run_id])):
+    if not (rows := rows_of(tx, runs, [run_id])):
         raise ClearwayError(f"there is no fired run {UUID(run_id)}")
     return load_runs(tx, {}, [], rows)[0]
 
@@ -171,10 +184,8 @@ def load_runs(
         own, missing = linked[slot.run_id], {}
         latest = [*inputs[slot.id], *own]
         if consumer := catalog.get(slot.consumer):
-            latest = consumer.latest(latest)
             counted = latest if counts_earlier_inputs(consumer, slot) else own
-            missing = consumer.judge(
-                slot.partition_key, ((e.asset, e.key) for e in counted)
-            ).missing
+            missing = consumer.missing(slot.partition_key, counted)
+            latest = consumer.latest(latest)
         found.append(run(slot.run_id, slot, run_date(slot), latest, missing))
     return found + [run(r.id, r, r.partition_date, inputs[r.id], unpack(r.missing)) for r in fired]

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from uuid import UUID
 
 import sqlalchemy as sa
 
+from clearway.assets.emitting import of_events
 from clearway.assets.model import Event, EventRow
 from clearway.db.schema import deliveries, links, rejections, slots
-from clearway.db.sql import Statement, among, by_id
+from clearway.db.sql import Statement, by_id
 from clearway.db.transaction import Transaction
 
 
@@ -38,12 +38,6 @@ class Receipt(Event):
     """The consumers for which a worker will attach it."""
 
 
-@cache
-def _of_events(table: sa.Table, *columns: str) -> Statement:
-    query = sa.select(table.c.event_id, *(table.c[name] for name in columns))
-    return Statement(lambda: query.where(among(table.c.event_id, "ids")))
-
-
 @Statement
 def _slots() -> sa.ClauseElement:
     return by_id(slots, slots.c.consumer, slots.c.partition_key)
@@ -54,12 +48,12 @@ def receipts(tx: Transaction, rows: Sequence[EventRow]) -> list[Receipt]:
     for row in rows:
         event = row.snapshot()
         found[row.id] = Receipt(*(getattr(event, name) for name in Event.__dataclass_fields__))
-    linked = tx.among(_of_events(links, "run_id", "slot_id"), found)
+    linked = tx.among(of_events(links, "run_id", "slot_id"), found)
     keys = tx.by_id(_slots, {link.slot_id for link in linked})
     for link in sorted(linked, key=lambda link: str(keys[link.slot_id][1:])):
         found[link.event_id].runs.append(JoinedRun(UUID(link.run_id), *keys[link.slot_id][1:]))
-    for id_, *refusal in sorted(tx.among(_of_events(rejections, "consumer", "reason"), found)):
+    for id_, *refusal in sorted(tx.among(of_events(rejections, "consumer", "reason"), found)):
         found[id_].rejections.append(RejectedBy(*refusal))
-    for id_, consumer in sorted(set(tx.among(_of_events(deliveries, "consumer"), found))):
+    for id_, consumer in sorted(set(tx.among(of_events(deliveries, "consumer"), found))):
         found[id_].deferred.append(consumer)
     return [found[row.id] for row in rows]

@@ -9,12 +9,11 @@ import sqlalchemy as sa
 
 from clearway.assets.catalog import is_mine
 from clearway.assets.emitting import delivery
-from clearway.assets.pending import Pending, links_of_runs
+from clearway.assets.pending import Pending, links_of_runs, packed_inputs
 from clearway.db.schema import consumers, deliveries, events, links, slots, subscriptions
 from clearway.db.settling import BATCH, Due
 from clearway.db.sql import Select, Statement, any_row, first_value, param
 from clearway.db.transaction import Transaction
-from clearway.values import pack
 
 _c, _d, _e = consumers.c, deliveries.c, events.c
 
@@ -50,7 +49,7 @@ def undo_stale(tx: Transaction, pending: Collection[Pending]) -> None:
         if run.slot.version < version:
             run.set(version=version, key_date=consumer.date_for(key))
             if run.inputs:
-                owed.append(delivery(consumer.name, 0, carried=pack(run.inputs)))
+                owed.append(delivery(consumer.name, 0, carried=packed_inputs(run.inputs)))
                 run.inputs = [entry for entry in run.inputs if consumer.maps_to(entry, key)]
         if any(row.version < version for row in run.arrived):
             stale[run.slot.run_id] = consumer.name

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from functools import cache
-
 import sqlalchemy as sa
 
-from clearway.assets.emitting import key_id
+from clearway.assets.emitting import key_id, of_events
 from clearway.assets.lineage import present
 from clearway.db.schema import (
     arrivals,
@@ -88,11 +86,6 @@ def _still_needed() -> sa.ClauseElement:
     return by_id(events).where(sa.or_(is_unoffered(), any_row(in_use), any_row(owed)))
 
 
-@cache
-def _of_events(table: sa.Table) -> Statement:
-    return Statement(lambda: sa.select(table.c.id).where(among(table.c.event_id, "ids")))
-
-
 def purge_events(tx: Transaction, ids: list[str], after: After) -> int:
     rows = tx.by_id(_lock_events, ids)
     claimed = tx.lock(slots, {row.slot_id for row in tx.among(_retired_slots, rows)})
@@ -103,7 +96,8 @@ def purge_events(tx: Transaction, ids: list[str], after: After) -> int:
     for id_ in release_keys(tx, keys):
         del doomed[id_]
     for table in (links, deliveries, rejections):
-        tx.delete(table, tx.lock(table, [row.id for row in tx.among(_of_events(table), doomed)]))
+        rows_of_doomed = tx.among(of_events(table, "id"), doomed)
+        tx.delete(table, tx.lock(table, [row.id for row in rows_of_doomed]))
     tx.update_all(slots, tx.by_id(_emptied_slots, claimed), event_date=None, dates_conflict=False)
     arrived = {row.partition_id for row in doomed.values() if row.partition_key is not None}
     arrived -= {row[0] for row in tx.among(present(arrivals), arrived)}

@@ -1,9 +1,9 @@
-"""Finding events, runs and rejections for an operator, a page at a time and the newest first."""
+"""Finding events, runs and rejections for an operator, a page at a time and the newest first.
+
+Unlike the listings in `reading`, a search reads for a bounded time, so a page may be short.
+"""
 
 from __future__ import annotations
-
-from collections.abc import Sequence
-from functools import cache
 
 import sqlalchemy as sa
 
@@ -11,29 +11,14 @@ from clearway.assets import reading
 from clearway.assets.catalog import Catalog
 from clearway.assets.emitting import read_events
 from clearway.assets.model import Event, Rejection, Run, partition_id, slot_id
+from clearway.assets.reading import equals, rows_of
 from clearway.db import paging
-from clearway.db.paging import Filter, Order, Page, Paging, Stream
+from clearway.db.paging import Order, Page, Paging, Stream
 from clearway.db.schema import events, links, rejections, runs, slots
-from clearway.db.sql import Row, Statement, by_id, param
+from clearway.db.sql import Statement
 from clearway.db.transaction import Transaction
 
 _e, _r, _s = events.c, runs.c, slots.c
-
-
-@cache
-def equals(column: sa.Column[str]) -> Filter:
-    """The column has the value of the parameter of its name."""
-    return column == param(column.name, column)
-
-
-@cache
-def _whole_rows(table: sa.Table) -> Statement:
-    return Statement(lambda: by_id(table, *(column for column in table.c if column.name != "id")))
-
-
-def rows_of(tx: Transaction, table: sa.Table, ids: Sequence[str]) -> list[Row]:
-    found = tx.by_id(_whole_rows(table), ids)
-    return [found[id_] for id_ in ids if id_ in found]
 
 
 ASSETS_WITH_EVENTS = Order("epoch", [_e.asset])

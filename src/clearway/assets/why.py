@@ -21,7 +21,8 @@ from clearway.errors import InvalidInputError, UnmappableKeyError
 from clearway.goals.model import PARTITION_QUEUE, Goal, GoalState
 
 NAMED = 8
-FOLLOWED = 3
+FOLLOWED, LEVELS = 3, 4
+"""How many missing partitions are explained in their turn, and how far upstream."""
 _HOUR = re.compile(r"(.*\d{4}-\d\d-\d\d)T(\d\d)(?::00(?::00)?)?(?:Z|[+-]\d\d:?\d\d)?")
 
 
@@ -34,7 +35,7 @@ def describe(known: catalog.Catalog, tx: Transaction, goal: Goal) -> str | None:
     if goal.queue != PARTITION_QUEUE or goal.state != GoalState.WAITING_FOR_PRECONDITIONS:
         return None
     asset, key = goal.kwargs["asset"], goal.kwargs["partition_key"]
-    return f"waits for {_explain(tx, known, asset, key, lineage.MAX_DEPTH)}"
+    return f"waits for {_explain(tx, known, asset, key, LEVELS)}"
 
 
 def _explain(tx: Transaction, known: catalog.Catalog, asset: str, key: str, depth: int) -> str:
@@ -64,7 +65,7 @@ def _explain(tx: Transaction, known: catalog.Catalog, asset: str, key: str, dept
     what = _keys(unplanned, key) if unplanned != missing else "them" if several else "it"
     text += f"nothing is scheduled to produce {what}"
     upstream = [(a, k) for a, keys in unplanned.items() if depth and _makers(tx, a) for k in keys]
-    return "; ".join([text, *(_explain(tx, known, *p, depth // 2) for p in upstream[:FOLLOWED])])
+    return "; ".join([text, *(_explain(tx, known, *p, depth - 1) for p in upstream[:FOLLOWED])])
 
 
 def _as_emitted(

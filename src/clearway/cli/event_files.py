@@ -12,6 +12,7 @@ from clearway.assets.model import Asset, NewEvent
 from clearway.cli import parsing
 from clearway.errors import InvalidInputError
 from clearway.files import likeness, read_rows
+from clearway.goals.plans import listed
 from clearway.values import brief
 
 OPTIONAL = ("partition_date", "extra", "idempotency_key")
@@ -77,6 +78,7 @@ class EventFile:
                         )
             except InvalidInputError as error:
                 raise InvalidInputError(f"{self.path}: line {line}: {error}") from None
+        listed(events.values(), f"{self.path}: its events")  # They must fit one batch.
         return events
 
     def _event(self, row: Row) -> NewEvent:

@@ -16,7 +16,8 @@ from clearway.db.sql import Row, Select, Statement, among, any_row, locking, par
 from clearway.db.transaction import Transaction
 from clearway.goals import shortcuts
 from clearway.goals.model import GoalState
-from clearway.values import MAX_DURATION, MICROSECOND
+from clearway.limits import MAX_DURATION
+from clearway.values import MICROSECOND
 
 NO_HORIZON = 10 * MAX_DURATION // MICROSECOND
 _g = goals.c

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
 from clearway.errors import ClearwayError, InvalidInputError
-from clearway.values import MAX_DURATION, brief, check_count, check_duration
+from clearway.limits import MAX_DURATION
+from clearway.values import brief, check_count, check_duration
 
 if TYPE_CHECKING:
     from clearway.goals.plans import GoalLike, PartitionLike

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
+from itertools import islice
 from typing import Any, Protocol, TypedDict
 from uuid import UUID
 
@@ -14,7 +15,23 @@ from clearway.goals.model import (
     PreconditionFailureBehavior,
     PreconditionsMode,
 )
-from clearway.values import brief, check_choice, check_moment, check_name, new_id, to_json
+from clearway.limits import (
+    MAX_BATCH,
+    MAX_BATCH_BYTES,
+    MAX_JSON_BYTES,
+    MAX_METADATA_BYTES,
+    MAX_PRECONDITIONS,
+    PRECONDITION_BYTES,
+)
+from clearway.values import (
+    brief,
+    check_choice,
+    check_moment,
+    check_name,
+    new_id,
+    past_limit,
+    to_json,
+)
 
 
 class HasId(Protocol):
@@ -47,7 +64,14 @@ class ScheduleOptions(TypedDict, total=False):
     outlets: Iterable[Any]
 
 
-class Plan:
+class Batched:
+    """A plan or an event. `_size` is what it counts for in a batch, in bytes."""
+
+    __slots__ = ()
+    _size = 0
+
+
+class Plan(Batched):
     """A goal to be stored by `app.schedule_many`. It may already be another plan's precondition.
 
     Make one with `app.plan` or `handler.plan`.
@@ -81,11 +105,17 @@ class Plan:
         if args is not None:
             if not isinstance(args, list | tuple):
                 raise InvalidInputError(f"args must be a list, not {type(args).__name__}")
-            self._args = to_json(args, "args") if args else None
+            if args:
+                self._args = to_json(args, "args")
+                self._size = len(self._args)
         if kwargs is not None:
             if not isinstance(kwargs, Mapping):
                 raise InvalidInputError(f"kwargs must be a dict, not {type(kwargs).__name__}")
-            self._kwargs = to_json(dict(kwargs), "kwargs") if kwargs else None
+            if kwargs:
+                self._kwargs = to_json(dict(kwargs), "kwargs")
+                self._size += len(self._kwargs)
+                if self._size > MAX_JSON_BYTES:
+                    raise past_limit("args and kwargs together", MAX_JSON_BYTES, "bytes as JSON")
 
     def _configure(
         self,
@@ -109,6 +139,7 @@ class Plan:
         self._date = check_moment(precondition_date, "precondition_date")
         self._deadline = check_moment(deadline, "deadline")
         self._goals = goal_ids(precondition_goals)
+        self._size += PRECONDITION_BYTES * (len(self._goals) + len(self._partitions))
         mode = check_choice(preconditions_mode, PreconditionsMode, "preconditions_mode")
         self._any_mode = mode is PreconditionsMode.ANY
         behavior = check_choice(
@@ -122,6 +153,10 @@ class Plan:
             self._queue = check_name(queue, "queue")
         if idempotency_key is not None:
             self._key = check_name(idempotency_key, "idempotency_key")
+
+    def _packed_metadata(self) -> str | None:
+        """Middleware may change it until the plan is stored."""
+        return to_json(self._metadata, "metadata", MAX_METADATA_BYTES) if self._metadata else None
 
     @property
     def id(self) -> UUID:
@@ -162,12 +197,29 @@ def goal_id(goal: object) -> str:
 
 def goal_ids(goals: Iterable[GoalLike] | None) -> list[str]:
     """Distinct ids, in the order given."""
-    return list(dict.fromkeys(map(goal_id, listed(goals, "precondition_goals"))))
+    given = listed(goals, "precondition_goals", MAX_PRECONDITIONS, most_bytes=None)
+    return list(dict.fromkeys(map(goal_id, given)))
 
 
-def listed(items: Iterable[Any] | None, what: str) -> list[Any]:
+def listed(
+    items: Iterable[Any] | None,
+    what: str,
+    most: int = MAX_BATCH,
+    *,
+    most_bytes: int | None = MAX_BATCH_BYTES,
+) -> list[Any]:
+    """Collect what may never end. Plans and events also count by their sizes, as they come."""
     if items is None:
         return []
     if isinstance(items, str | bytes) or not isinstance(items, Iterable):
         raise InvalidInputError(f"{what} must be a list, not {type(items).__name__}")
-    return list(items)
+    found, size = [], 0
+    for item in islice(items, most + 1):
+        found.append(item)
+        if most_bytes is not None and isinstance(item, Batched):
+            size += item._size
+            if size > most_bytes:
+                raise past_limit(what, most_bytes, "bytes in all")
+    if len(found) > most:
+        raise past_limit(what, most, "items")
+    return found

@@ -25,7 +25,6 @@ from clearway.values import (
     maybe_datetime,
     new_id,
     to_datetime,
-    to_json,
     to_micros,
     unpack,
 )
@@ -56,7 +55,7 @@ class Draft:
         self.any_mode, self.proceeds, self.wake = plan._any_mode, plan._proceeds, 0
         self.deadline = deadline if plan._deadline is None else to_micros(plan._deadline, now)
         self.precondition_date = None if plan._date is None else to_micros(plan._date, now)
-        self.metadata = to_json(plan._metadata, "metadata") if plan._metadata else None
+        self.metadata = plan._packed_metadata() if plan._metadata else None
         self.stored: Goal | None = None
         """The goal that had this plan's idempotency key already."""
         self.stand(_WAITING if plan._goals or plan._partitions else _FREE)

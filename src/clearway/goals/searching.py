@@ -1,4 +1,7 @@
-"""Finding goals for an operator, a page at a time."""
+"""Finding goals for an operator, a page at a time.
+
+Unlike the listing in `reading`, a search reads for a bounded time, so a page may be short.
+"""
 
 from __future__ import annotations
 

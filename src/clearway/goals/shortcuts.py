@@ -16,7 +16,7 @@ from clearway.db.hosted import HostedTransaction
 from clearway.db.migrations import VERSION
 from clearway.db.transaction import Transaction
 from clearway.goals.plans import Plan
-from clearway.values import pack, to_json, to_micros
+from clearway.values import pack, to_micros
 
 if TYPE_CHECKING:
     from clearway.goals.claiming import Appetite
@@ -102,7 +102,7 @@ def insert(tx: Transaction, plan: Plan, default_deadline: int | timedelta) -> in
     deadline = default_deadline if plan._deadline is None else plan._deadline
     micros = deadline if isinstance(deadline, int) else to_micros(deadline)
     from_now = not isinstance(deadline, int | datetime)
-    metadata = to_json(plan._metadata, "metadata") if plan._metadata else None
+    metadata = plan._packed_metadata()
     values = (plan._id, plan._handler, plan._queue, str(micros), str(int(from_now)))
     row = tx.cursor.execute(_INSERT, (*values, plan._args, plan._kwargs, metadata)).fetchone()
     return None if row is None else int(row[0])

@@ -10,12 +10,12 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from clearway.limits import MAX_BODY_BYTES
 from clearway.values import brief
 from clearway.web.access import TOKEN_VARIABLE, Access, is_cross_site
 from clearway.web.failures import refusal
 from clearway.web.site import is_page, own_path, root
 
-MAX_BODY_BYTES = 8 * 1024 * 1024
 _TOO_LARGE = f"the body is larger than {MAX_BODY_BYTES:,} bytes"
 _HEADERS = {
     "content-security-policy": (

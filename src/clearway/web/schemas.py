@@ -27,19 +27,15 @@ from starlette.responses import JSONResponse
 from clearway.assets.model import Asset, NewEvent
 from clearway.db.paging import Paging
 from clearway.goals.model import AttemptOutcome, PreconditionFailureBehavior, PreconditionsMode
+from clearway.limits import MAX_HTTP_DURATION, MAX_HTTP_EVENTS, MAX_NAME_LENGTH, MAX_PAGE
 from clearway.presenting import plain
 from clearway.values import (
-    MAX_NAME_LENGTH,
     brief,
     check_datetime,
     check_name,
     to_json,
 )
 from clearway.web.site import SEARCH_SECONDS
-
-MAX_EVENTS = 10_000
-MAX_PAGE = 1000
-_MOST_SECONDS = 3653 * 86_400
 
 _T = TypeVar("_T")
 
@@ -74,7 +70,7 @@ def _moment(value: object, info: ValidationInfo) -> datetime | timedelta:
             return _time(value, info)
         except ValueError as error:
             raise ValueError(f"{error}; a number of seconds from now will do too") from None
-    if not abs(value) <= _MOST_SECONDS:
+    if not abs(value) <= MAX_HTTP_DURATION.total_seconds():
         raise ValueError("a number is seconds from now, and not a Unix time: at most ten years")
     return timedelta(seconds=value)
 
@@ -127,7 +123,7 @@ class EventToEmit(Outlet):
 
 EventsToEmit = Annotated[
     Annotated[EventToEmit, Tag("one")]
-    | Annotated[list[EventToEmit], Field(max_length=MAX_EVENTS), Tag("many")],
+    | Annotated[list[EventToEmit], Field(max_length=MAX_HTTP_EVENTS), Tag("many")],
     Discriminator(lambda body: "many" if isinstance(body, list) else "one"),
 ]
 

@@ -78,8 +78,8 @@ def test_some_keys_have_no_order(mapper: m.PartitionMapper, start: str, end: str
         (SAME, "2026-02-01", "2026-02-30", "'2026-02-30' is neither"),
         (LISTED, "eu", "mars", "not among"),
         (STATIONS, "2026-03-07", "2026-03-08", "2 parts"),
-        (DAY, "2026-03-01", "2026-03-10", "more than 9"),
-        (m.StartOfHourMapper(), "1000", "9000", "more than 9"),
+        (DAY, "2026-03-01", "2026-03-10", "the limit of 9 keys"),
+        (m.StartOfHourMapper(), "1000", "9000", "the limit of 9 keys"),
     ],
 )
 def test_bad_ranges(mapper: m.PartitionMapper, start: str, end: str, reason: str) -> None:

@@ -10,6 +10,7 @@ from typing import Any, TypeGuard, TypeVar
 
 from clearway.assets.mappers.keys import checked, distinct, quoted
 from clearway.errors import DefinitionError, UnmappableKeyError
+from clearway.limits import MAX_FAN_OUT
 
 DEFAULT_MAX_DOWNSTREAM_KEYS = 1000
 
@@ -54,6 +55,10 @@ class PartitionMapper(Definition, ABC):
             raise DefinitionError(
                 f"max_downstream_keys must be a positive integer, not {quoted(max_downstream_keys)}"
             )
+        if max_downstream_keys > MAX_FAN_OUT:
+            raise DefinitionError(
+                f"max_downstream_keys: more than the limit of {MAX_FAN_OUT:,} keys"
+            )
         self.max_downstream_keys = max_downstream_keys
 
     @abstractmethod
@@ -75,7 +80,7 @@ class PartitionMapper(Definition, ABC):
 
 def cap_of(mapper: PartitionMapper) -> int:
     """The mapper's limit on keys. A subclass may have stored None for "the default"."""
-    return mapper.max_downstream_keys or DEFAULT_MAX_DOWNSTREAM_KEYS
+    return min(mapper.max_downstream_keys or DEFAULT_MAX_DOWNSTREAM_KEYS, MAX_FAN_OUT)
 
 
 def mapped(mapper: PartitionMapper, key: str) -> list[str]:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from itertools import islice
 
 from clearway.errors import DefinitionError, UnmappableKeyError
-
-MAX_KEY_LENGTH = 250
-MAX_WINDOW_SIZE = 100_000
+from clearway.limits import MAX_NAME_LENGTH, MAX_WINDOW_SIZE
 
 _MAX_REPEATS = 100_000
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
@@ -31,8 +30,8 @@ def flaw(key: object) -> str | None:
         return "is not a string"
     if not key:
         return "is empty"
-    if len(key) > MAX_KEY_LENGTH:
-        return f"is longer than {MAX_KEY_LENGTH} characters"
+    if len(key) > MAX_NAME_LENGTH:
+        return f"is longer than {MAX_NAME_LENGTH} characters"
     if _UNSTORABLE.search(key):
         return "holds a NUL or a lone surrogate"
     return None
@@ -42,7 +41,9 @@ def declared_keys(keys: Iterable[str], argument: str) -> tuple[str, ...]:
     """Check the keys that a definition lists, and return them distinct and sorted."""
     if isinstance(keys, str | bytes) or not isinstance(keys, Iterable):
         raise DefinitionError(f"{argument} must be a list of keys, not {quoted(keys)}")
-    listed = list(keys)
+    listed = list(islice(keys, MAX_WINDOW_SIZE + 1))
+    if len(listed) > MAX_WINDOW_SIZE:
+        raise DefinitionError(f"{argument}: more than the limit of {MAX_WINDOW_SIZE:,} keys")
     if not listed:
         raise DefinitionError(f"{argument} must hold at least one key")
     for key in listed:

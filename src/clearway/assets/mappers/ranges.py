@@ -19,6 +19,7 @@ from clearway.assets.mappers.rollup import RollupMapper
 from clearway.assets.mappers.temporal import TemporalMapper, Timeline
 from clearway.assets.mappers.windows import SegmentWindow
 from clearway.errors import InvalidInputError, UnmappableKeyError
+from clearway.values import past_limit
 
 End = str | datetime
 
@@ -44,7 +45,7 @@ def between(mapper: PartitionMapper, start: End, end: End, limit: int) -> list[s
         return None
     listed = list(islice(keys, max(limit, 0) + 1))
     if len(listed) > limit:
-        raise InvalidInputError(f"there are more than {limit} keys from {start} to {end}")
+        raise past_limit(f"the range from {start} to {end}", limit, "keys")
     return listed
 
 

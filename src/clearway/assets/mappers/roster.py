@@ -10,11 +10,12 @@ from itertools import islice
 from typing import TypeVar
 
 from clearway.assets.mappers.base import PartitionMapper
-from clearway.assets.mappers.keys import MAX_WINDOW_SIZE, checked, quoted
+from clearway.assets.mappers.keys import checked, quoted
 from clearway.assets.mappers.periods import Unit, shift, to_instant
 from clearway.assets.mappers.temporal import TemporalMapper
 from clearway.assets.mappers.windows import Window, step_of
 from clearway.errors import UnmappableKeyError
+from clearway.limits import MAX_WINDOW_SIZE
 
 _Member = TypeVar("_Member")
 
