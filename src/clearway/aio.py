@@ -137,9 +137,7 @@ class AsyncCalls:
 
 
 def _async_view(unit: Unit | None) -> Any:
-    """What `goal.async_connection()` has returned, if it has been called."""
-    hosted = None if unit is None else unit.hosted
-    return None if hosted is None else getattr(hosted._connection, "_async", None)
+    return None if unit is None or unit.hosted is None else unit.hosted.async_view
 
 
 async def _in_unit(unit: Unit, work: Callable[[], _T]) -> _T:

@@ -16,6 +16,7 @@ _SERVER_HELP = "URL of a PostgreSQL or MySQL server for Clearway's throwaway dat
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
+    """Add `--clearway-server`, and `clearway_server` for the configuration file."""
     parser.getgroup("clearway").addoption("--clearway-server", metavar="URL", help=_SERVER_HELP)
     parser.addini("clearway_server", _SERVER_HELP)
 

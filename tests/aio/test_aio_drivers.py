@@ -1,8 +1,9 @@
 """The caller's commit or rollback decides, on every driver."""
 
 import asyncio
+import sqlite3
 import time
-from contextlib import asynccontextmanager, nullcontext, suppress
+from contextlib import asynccontextmanager, closing, nullcontext, suppress
 
 import psycopg
 import pytest
@@ -292,8 +293,15 @@ def test_the_wrong_connection_is_refused(app, url, tmp_path):
             bare = (await other.get_raw_connection()).driver_connection
             with pytest.raises(InvalidInputError, match=r"AsyncConnection, not aiosqlite"):
                 await app.aio.schedule("a", connection=bare)
-        with pytest.raises(InvalidInputError, match="connection= must be"):
+        with pytest.raises(InvalidInputError, match=r"connection= must be .* AsyncSession"):
             await app.aio.schedule("a", connection=url)
+        with pytest.raises(InvalidInputError, match="no default bind"):
+            await app.aio.schedule("a", connection=AsyncSession())
+        with (
+            closing(sqlite3.connect(sa.make_url(url).database)) as of_this_thread,
+            pytest.raises(InvalidInputError, match="check_same_thread=False"),
+        ):
+            await app.aio.schedule("a", connection=of_this_thread)
 
     asyncio.run(main())
 
@@ -304,5 +312,67 @@ def test_aiomysql_is_refused_in_a_charset_that_would_change_names(app, url):
         async with connect(f"{url}{'&' if '?' in url else '?'}charset=latin1", "aiomysql") as latin:
             with pytest.raises(InvalidInputError, match="charset=utf8mb4"):
                 await app.aio.schedule("caf\u00e9", connection=latin)
+
+    asyncio.run(main())
+
+
+@pytest.mark.databases("postgresql")
+@pytest.mark.parametrize("driver", ["psycopg", "bare psycopg"])
+def test_psycopg_may_speak_another_encoding(app, url, driver):
+    latin = sa.make_url(url).update_query_dict({"client_encoding": "latin1"})
+
+    async def main():
+        async with connect(latin, driver) as connection:
+            goal = await app.aio.schedule(ODD, connection=connection)
+            await connection.commit()
+        assert app.get(goal).handler == ODD
+
+    asyncio.run(main())
+
+
+@pytest.mark.databases("postgresql", "mysql")
+def test_a_connection_that_does_not_see_the_tables_is_told_so(app, url, database, database_servers):
+    server = database_servers.get(database)
+
+    async def check(driver):
+        async with connect(server.url, driver) as elsewhere:
+            with pytest.raises(InvalidInputError, match="does not find Clearway's tables"):
+                await app.aio.schedule("a", connection=elsewhere)
+
+    on_each_driver(database, check)
+
+
+@pytest.mark.databases("sqlite")
+def test_aiosqlite_may_keep_its_connection_to_one_thread(app, url):
+    """SQLAlchemy opens it so when there is no pool."""
+
+    async def main():
+        async with (
+            engine_for(url, "aiosqlite", poolclass=sa.NullPool) as engine,
+            engine.begin() as connection,
+        ):
+            goal = await app.aio.schedule("a", connection=connection)
+        assert app.goals() == [goal]
+
+    asyncio.run(main())
+
+
+@pytest.mark.databases("postgresql")
+@pytest.mark.parametrize("autocommit", [False, True])
+def test_psycopg_may_be_in_pipeline_mode(app, db, url, autocommit):
+    repeated = app.plan("a")
+    [first] = app.schedule_many([repeated])
+
+    async def main():
+        async with connect(url, "bare psycopg", autocommit=autocommit) as piped, piped.pipeline():
+            await piped.execute("SELECT 1")
+            with pytest.raises(InvalidInputError, match="scheduled before"):
+                await app.aio.schedule_many(
+                    [app.plan("b", idempotency_key="b"), repeated], connection=piped
+                )
+            await piped.rollback()
+            goal = await app.aio.schedule("c", idempotency_key="c", connection=piped)
+            await piped.commit()
+        assert (app.goals(), db.count("clearway_idempotency_keys")) == ([goal, first], 1)
 
     asyncio.run(main())

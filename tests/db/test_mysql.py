@@ -1,5 +1,8 @@
 """What InnoDB, its servers' settings and its two drivers could break."""
 
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from datetime import UTC, datetime, timedelta
 
@@ -11,15 +14,18 @@ from clearway.assets import Asset
 from clearway.db import schema
 from clearway.db.dialect import causes
 from clearway.db.mysql_connection import error_code
+from clearway.db.sql import Statement, by_id
 from clearway.goals import claiming, timers
 from clearway.goals.claiming import Appetite
+from clearway.limits import MAX_JSON_BYTES, MAX_METADATA_BYTES, MAX_NAME_LENGTH
 from clearway.testing import advance, run_until_idle, settle
-from clearway.values import MAX_JSON_BYTES, MAX_NAME_LENGTH, SECOND
+from clearway.values import SECOND
 from clearway.worker.settler import Settler
 from support.deadlocks import Trap
 from support.sales import keys, recording
 from support.sql import run, write
 from support.stepping import staged
+from support.waiting import eventually
 
 pytestmark = pytest.mark.databases("mysql")
 
@@ -151,6 +157,8 @@ def test_a_batch_of_a_thousand_rows_locks_no_others(app, db):
 
 def test_a_key_is_won_by_a_commit_that_the_callers_snapshot_cannot_see(app, db, connect):
     caller = connect()
+    if db.run("SHOW VARIABLES LIKE 'innodb_snapshot_isolation'"):
+        run(caller, "SET innodb_snapshot_isolation = ON")  # MariaDB's default from 11.6.
     assert run(caller, "SELECT id FROM clearway_goals") == []
     goal = app.schedule("job", idempotency_key="key")
     event = app.emit(feed, idempotency_key="key")
@@ -286,12 +294,58 @@ def test_names_are_exact_on_a_latin1_connection_and_database(url, connect):
             assert keys(app.events(partition_key=name)) == [name]
 
 
-def test_the_largest_arguments_and_result_come_back_whole(driven):
-    """Each quote doubles on its way to the server."""
+def test_the_largest_goal_and_result_come_back_whole(driven):
+    """Each quote and backslash doubles on its way to the server."""
     text = "'" * (MAX_JSON_BYTES - len('[""]'))
-    goal = driven.handler(lambda goal, text: text).schedule(text)
+    echo = driven.handler(lambda goal, text: text)
+    outlets = [feed.partition(f"{n:\\<{MAX_NAME_LENGTH}}") for n in range(100)]
+    plan = echo.using(outlets=outlets).plan(text)
+    plan.metadata["note"] = "\\" * (MAX_METADATA_BYTES // 2 - 20)
+    [goal] = driven.schedule_many([plan])
     run_until_idle(driven)
     assert driven.get(goal).result == text
+
+
+def test_a_long_list_of_ids_goes_in_parts(app, monkeypatch):
+    """Half a million would not fit a packet."""
+    dialect, costs = app._database.dialect, []
+    ids = [goal.id.hex for goal in app.schedule_many(app.plan("job") for _ in range(5))]
+    monkeypatch.setattr(dialect, "most_ids", 2)
+    with app._database.autocommit() as tx:
+        tx.cursor = Counting(tx.cursor, dialect.cursor(tx.connection), costs)
+        rows = tx.among(Statement(lambda: by_id(schema.goals)), [*ids, ids[0]])
+    assert (sorted(row.id for row in rows), len(costs)) == (sorted(ids), 3)
+
+
+def test_a_silent_server_does_not_hold_a_handlers_commit_for_ever(driven):
+    dialect = driven._database.dialect
+    with closing(dialect.connect(hosting=True)) as connection, ThreadPoolExecutor(1) as thread:
+        connection.set_patience(0.01)
+        sent = thread.submit(connection.query, "DO SLEEP(20)")
+        eventually(lambda: dialect.watch() or sent.done())
+        assert dialect.is_unavailable(sent.exception())
+
+
+def test_a_forked_child_that_exits_leaves_its_parents_connections_open(db, driver_url):
+    script = """
+import os, sys
+from clearway import App
+
+app = App(sys.argv[1])
+app.counts()
+if not os.fork():
+    sys.stdin.read()
+    sys.exit()
+with app._database.transaction() as tx:
+    print(flush=True)
+    os.wait()
+    assert tx.now
+"""
+    command = [sys.executable, "-c", script, driver_url.render_as_string(hide_password=False)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
+        parent.stdout.readline()
+        parent.stdin.close()
+        assert parent.wait() == 0
 
 
 def test_a_graph_may_be_deeper_than_the_servers_limit_on_recursion(make_app, db):
@@ -397,5 +451,4 @@ def test_with_100_000_goals_and_events_idling_and_claiming_stay_cheap(make_app, 
             app.expedite(hub, deadline=app.get(hub).deadline - timedelta(days=1))
             settle(app)
         assert len(costs) > 100
-        [print(r, " ".join(q.split())[:300], len(q)) for r, q in costs if r > 70]  # DBG
         assert [(reads, sql) for reads, sql in costs if reads > HANDFUL] == []

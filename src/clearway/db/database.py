@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property, partial
 from typing import Any
@@ -159,20 +159,34 @@ class Database:
 
     def joining(self, given: Any) -> AbstractContextManager[Transaction]:
         """Write in a caller's transaction, on the caller's own connection."""
-        return self._joining(given)
-
-    @contextmanager
-    def _joining(self, given: Any) -> Iterator[Transaction]:
         connection = driver_connection(given)
         if not self.dialect.accepts(connection):
             kind = f"{type(connection).__module__}.{type(connection).__qualname__}"
             raise InvalidInputError(
                 f"connection= must be a connection to {self}, or a SQLAlchemy Session or "
-                f"Connection, not {kind}"
+                f"Connection (for app.aio, also an AsyncSession or AsyncConnection), not {kind}"
             )
+        return self.joined(self.dialect.join, self.dialect, connection)
+
+    @contextmanager
+    def joined(
+        self,
+        join: Callable[[Connection], AbstractContextManager[Any]],
+        dialect: Dialect,
+        connection: Connection,
+    ) -> Iterator[Transaction]:
+        """The same for a connection that has been accepted, and the way to join its transaction."""
         self.check_schema()
-        with self.dialect.join(connection):
-            yield Transaction(self.dialect, connection, own=False)
+        try:
+            with join(connection):
+                yield Transaction(dialect, connection, own=False)
+        except Exception as error:
+            if not dialect.is_missing_table(error):
+                raise
+            path = ", with their schema in its search_path" * (dialect.name == "postgresql")
+            raise InvalidInputError(
+                f"connection= does not find Clearway's tables: it must be to {self}{path}"
+            ) from error
 
 
 class _Loan:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import sqlalchemy as sa
 
+from clearway.db import sockets
 from clearway.db.sql import Compiled, Row, Statement, among, param
 from clearway.errors import ConfigurationError, TransactionError
 
@@ -47,6 +49,8 @@ class Dialect(ABC):
     single_writer: ClassVar[bool] = False
     locks_what_it_scans: ClassVar[bool] = False
     """Whether a statement that waits for its locks must name one row at a time."""
+    most_ids: ClassVar[int] = sys.maxsize
+    """How many ids one statement may name."""
 
     def __init__(self, url: sa.URL, patience: float) -> None:
         self.url, self.patience = url, patience
@@ -55,6 +59,8 @@ class Dialect(ABC):
         for its locks give up."""
         self.flavour: object = self.name
         """Dialects of one flavour share compiled statements."""
+        self.past_snapshot = ""
+        """What a statement must begin with to lock a row that is newer than its snapshot."""
 
     # Spelling
 
@@ -162,8 +168,9 @@ class Dialect(ABC):
     def abort_hosted(self, connection: Connection) -> None:  # noqa: B027
         """From another thread, free locks that `end_sessions` cannot reach."""
 
-    def watch(self) -> None:  # noqa: B027
+    def watch(self) -> None:
         """Enforce time limits that the driver cannot. A worker calls this all the time."""
+        sockets.cut_off_overdue()
 
     def end_sessions(self, tx: Transaction, tags: Sequence[str]) -> None:  # noqa: B027
         """End the server sessions whose open transactions carry these tags."""
@@ -186,6 +193,9 @@ class Dialect(ABC):
     @abstractmethod
     def is_violation(self, error: BaseException) -> bool:
         """Whether a constraint refused the statement."""
+
+    def is_missing_table(self, error: BaseException) -> bool:
+        return False
 
     def is_busy(self, error: BaseException) -> bool:
         """Whether the one writer that the database allows was somebody else."""

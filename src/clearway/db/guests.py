@@ -20,6 +20,7 @@ from sqlalchemy.util.concurrency import in_greenlet
 from clearway.db import urls
 from clearway.db.database import Database
 from clearway.db.dialect import Dialect
+from clearway.db.postgresql_encoding import speaking_utf8
 from clearway.db.transaction import Transaction
 from clearway.errors import InvalidInputError
 
@@ -51,13 +52,24 @@ def joining(database: Database, given: Any) -> AbstractContextManager[Transactio
         raise InvalidInputError(f"{type(given).__name__} is asynchronous: {_USE_AIO}")
     is_session = hasattr(given, "get_bind")
     if is_session or isinstance(given, sa.Connection):
-        dialect = (given.get_bind() if is_session else given).dialect
+        dialect = (session_bind(given) if is_session else given).dialect
         if dialect.is_async and not in_greenlet():
             raise InvalidInputError(f"{dialect.driver} is asynchronous: {_USE_AIO}")
         if dialect.is_async or dialect.driver == "psycopg2":
             connection = given.connection() if is_session else given
             return Guest.of(connection, partial(send, connection)).joining(database)
     return database.joining(given)
+
+
+def session_bind(session: Any) -> Any:
+    """The engine or connection that a SQLAlchemy session uses when nothing says which."""
+    try:
+        return session.get_bind()
+    except sa.exc.UnboundExecutionError:
+        raise InvalidInputError(
+            "connection= is a session with no default bind; pass its connection to Clearway's "
+            'database, as in session.connection(bind_arguments={"mapper": Order})'
+        ) from None
 
 
 def send(connection: sa.Connection, text: str, params: Params | list[Params]) -> Result:
@@ -89,13 +101,13 @@ class Guest:
         autocommits = dialect.detect_autocommit_setting(pooled.dbapi_connection)
         return kind(pooled.driver_connection, sender, autocommits=autocommits)
 
-    @contextmanager
-    def joining(self, database: Database) -> Iterator[Transaction]:
+    def joining(self, database: Database) -> AbstractContextManager[Transaction]:
         if urls.backend(database.url) != self.backend:
             raise InvalidInputError(f"connection= is to {self.backend}, and not to {database}")
-        database.check_schema()
-        with self._join(database.dialect):
-            yield Transaction(cast(Dialect, _Hosting(database.dialect)), self, own=False)
+        dialect = database.dialect
+        return database.joined(
+            lambda _: self._join(dialect), cast(Dialect, _Hosting(dialect)), self
+        )
 
     @property
     def in_transaction(self) -> bool:
@@ -157,6 +169,14 @@ class Psycopg(Guest):
     @property
     def in_transaction(self) -> bool:
         return bool(self._driver.info.transaction_status)
+
+    @contextmanager
+    def _join(self, dialect: Dialect) -> Iterator[None]:
+        # psycopg2 would not notice that the encoding has changed.
+        follows = is_async(self._driver)
+        encoding = self._driver.info.parameter_status("client_encoding") if follows else None
+        with super()._join(dialect), speaking_utf8(self.execute, encoding):
+            yield
 
 
 class _Asyncpg(Guest):
@@ -233,7 +253,7 @@ class _Aiomysql(_AsyncMySQL):
         if self._driver.encoding != "utf8":  # In any other, a name would become other bytes.
             raise InvalidInputError("connection= on aiomysql needs charset=utf8mb4")
         if not isinstance(params, Mapping):
-            return tuple(params)
+            return tuple(v.decode() if isinstance(v, bytes) else v for v in params)
         return {name: v.decode() if isinstance(v, bytes) else v for name, v in params.items()}
 
     def execute(self, text: str, params: Any = (), *, prepare: bool | None = None) -> Self:

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 from sqlalchemy.pool import PoolProxiedConnection
@@ -98,6 +98,11 @@ class HostedTransaction:
             bind.begin()
             self._session = Session(bind, join_transaction_mode="rollback_only")
         return self._session
+
+    @property
+    def async_view(self) -> Any:
+        """What `goal.async_connection()` has returned, if it has been called."""
+        return getattr(self._connection, "async_view", None)
 
     def owns(self, given: object) -> bool:
         return given is not None and (given is self._connection or given is self._session)

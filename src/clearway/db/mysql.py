@@ -11,15 +11,18 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import mysql
 
+from clearway.db import mysql_writes as writes
+from clearway.db import sockets
 from clearway.db.dialect import (
+    BLOAT_ROWS,
     Connection,
     Dialect,
     Listener,
@@ -29,25 +32,25 @@ from clearway.db.dialect import (
     driver_error,
     import_driver,
     refuse_commit,
-    row_values,
 )
 from clearway.db.mysql_compiler import SubqueryOrderCompiler
 from clearway.db.mysql_connection import DEADLOCK, error_code, watched
 from clearway.db.polling import PollingListener
-from clearway.db.sql import Compiled, Name, Row, Statement, param
+from clearway.db.sql import Compiled, Id, Name, Row
 from clearway.db.transaction import Transaction
-from clearway.errors import ConfigurationError, TransactionError
+from clearway.errors import ConfigurationError, InvalidInputError, TransactionError
 
 NO_SAVEPOINT = 1305
-ROWS_AN_UPDATE, BYTES_AN_UPDATE = 100, 1_000_000
 _HOSTED, _JOINED = "clearway_hosted", "clearway_joined"
-_NO_LIMITS: dict[object, str] = {
+_NO_LIMITS = {
     "mariadb": "max_recursive_iterations = 4294967295, in_predicate_conversion_threshold = 0",
     "mysql": "cte_max_recursion_depth = 4294967295, range_optimizer_max_mem_size = 0",
 }
 """On a graph's depth, and on a list of ids, beyond which the server would scan the whole table."""
 _CANNOT_KILL = (1094, 1095)
-_NO_PRIVILEGE = (1044, 1142)
+_NO_PRIVILEGE = (1044, 1142, 1227)
+_NO_TABLE = (1046, 1146)
+_WITHOUT_BACKSLASH = ("sjis", "swe7")
 _VIOLATIONS = (1062, 1451)
 _UNAVAILABLE = {
     *(0, 2002, 2003, 2005, 2006, 2013, 2026, 2055),  # The connection.
@@ -60,6 +63,7 @@ _UNAVAILABLE = {
 class MySQL(Dialect):
     name = "mysql"
     locks_what_it_scans = True
+    most_ids = 100_000  # They take 3.5 MB.
 
     def __init__(self, url: sa.URL, patience: float) -> None:
         only_mysqlclient = not importlib.util.find_spec("pymysql") and importlib.util.find_spec(
@@ -86,11 +90,11 @@ class MySQL(Dialect):
 
     def placeholder(self, name: str, type_: Type, compiled: Compiled) -> str:
         if isinstance(type_, Name):
-            compiled.converters[name] = _encode
+            compiled.converters[name] = writes.encode
         return f"%({name})s"
 
     def among(self, column: str, name: str, type_: Type, compiled: Compiled) -> str:
-        convert: Callable[[Any], Any] = _encode if isinstance(type_, Name) else str
+        convert: Callable[[Any], Any] = writes.encode if isinstance(type_, Name) else str
         # A list cannot be empty. No id or name is "", and NULL would make NOT IN unknown too.
         compiled.converters[name] = lambda values: tuple(map(convert, values)) or ("",)
         return f"{column} IN %({name})s"
@@ -99,37 +103,26 @@ class MySQL(Dialect):
         return "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))"
 
     def row_maker(self, make: Callable[[Any], Row], types: list[Type]) -> Callable[[Any], Row]:
-        if not any(isinstance(type_, Name) for type_ in types):
-            return make
-        return lambda row: make([v.decode() if type(v) is bytes else v for v in row])
+        def decode(row: Any) -> Row:
+            return make([v.decode() if type(v) is bytes else v for v in row])
+
+        if any(isinstance(type_, Name) for type_ in types):
+            return decode
+        if isinstance(types[0], Id):  # With `use_unicode=False`, all text comes as bytes.
+            return lambda row: decode(row) if type(row[0]) is bytes else make(row)
+        return make
 
     def insert_missing(self, tx: Transaction, table: sa.Table, rows: Sequence[Values]) -> None:
-        tx.run_many(_insert_missing(table, tuple(rows[0])), rows)
+        writes.insert_missing(tx, table, rows)
 
     def update(self, tx: Transaction, table: sa.Table, rows: Sequence[Values]) -> None:
-        """Many rows in one statement, each picking its values with CASE."""
         if len(rows) == 1 or isinstance(table.c.id.type, Name):
             super().update(tx, table, rows)
-            return
-        columns = [name for name in rows[0] if name != "id"]
-        for chunk in _chunks(rows):
-            changes, values = [], []
-            for name in columns:
-                given = [row[name] for row in chunk]
-                if given.count(given[0]) == len(given):
-                    changes.append(f"`{name}` = %s")
-                    values.append(given[0])
-                else:
-                    changes.append(f"`{name}` = CASE id{' WHEN %s THEN %s' * len(chunk)} END")
-                    values += [value for row in chunk for value in (row["id"], row[name])]
-            target = f"{table.name} FORCE INDEX (PRIMARY)"
-            tx.cursor.execute(
-                f"UPDATE {target} SET {', '.join(changes)} WHERE id IN %s",
-                [*values, tuple(row["id"] for row in chunk)],
-            )
+        else:
+            writes.update(tx, table, rows)
 
     def delete(self, tx: Transaction, table: sa.Table, ids: Sequence[str]) -> None:
-        tx.run_many(_delete_row(table), [{"id": id_} for id_ in ids])
+        tx.run_many(writes.delete_row(table), [{"id": id_} for id_ in ids])
 
     def connect(self, *, hosting: bool) -> Connection:
         seconds = math.ceil(self.patience)
@@ -139,18 +132,23 @@ class MySQL(Dialect):
         kind: Any = self.url.get_dialect()
         options |= kind(dbapi=kind.import_dbapi()).create_connect_args(self.url)[1]
         options |= {"charset": "utf8mb4", "autocommit": not hosting}
+        if not options.get("collation", "utf8mb4").startswith("utf8mb4"):
+            del options["collation"]
         try:
             connection = watched(self._driver.Connection)(**options)
         except TypeError as error:
             raise ConfigurationError(f"the database URL is wrong: {error}") from None
-        connection.notice_dropped_packets(self.patience)
+        sockets.notice_dropped_packets(connection.fileno(), self.patience)
+        if hosting:
+            connection.set_patience(self.patience)
         self.recognise(connection)
         connection.query("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
         if not hosting:
             # With `wait_timeout`, a process that is stopped in a transaction loses its locks.
             connection.idle_limit = idle = math.ceil(self.idle_limit)
+            no_limits = _NO_LIMITS["mariadb" if self._is_mariadb else "mysql"]
             connection.query(
-                f"SET SESSION sql_mode = 'STRICT_ALL_TABLES', {_NO_LIMITS[self.flavour]}, "
+                f"SET SESSION sql_mode = 'STRICT_ALL_TABLES', {no_limits}, "
                 f"innodb_lock_wait_timeout = {seconds}, wait_timeout = {idle}, "
                 "optimizer_switch = 'index_merge=off'"
             )
@@ -158,7 +156,12 @@ class MySQL(Dialect):
 
     def recognise(self, connection: Connection) -> None:
         self._is_mariadb = "MariaDB" in connection.get_server_info()
-        self.flavour = "mariadb" if self._is_mariadb else "mysql"
+        # With this on, as it is by default from 11.6, a REPEATABLE READ caller who repeats a key
+        # that is newer than its snapshot would lose its whole transaction to error 1020.
+        setting = "innodb_snapshot_isolation"
+        if self._is_mariadb and self.cursor(connection).execute(f"SHOW VARIABLES LIKE '{setting}'"):
+            self.past_snapshot = f"SET STATEMENT {setting} = OFF FOR "
+        self.flavour = (self.name, self._is_mariadb, self.past_snapshot)
 
     def cursor(self, connection: Connection) -> Any:
         return connection.cursor(_cursor_class(connection))
@@ -169,6 +172,10 @@ class MySQL(Dialect):
     def begin(self, connection: Connection) -> None:
         connection.query("BEGIN")
 
+    def prepare_fork(self) -> bool:
+        # A child that exits would have mysqlclient say goodbye on its parent's connections.
+        return self.url.get_driver_name() == "mysqldb"
+
     def begin_hosted(
         self, connection: Connection, tag: str, on_begin: Callable[[], None], *, lazily: bool
     ) -> None:
@@ -178,6 +185,7 @@ class MySQL(Dialect):
         connection.query(f"DO GET_LOCK('{tag}', 0)")
         self.guard_hosted(connection, on_begin)
         connection.set_patience(None)
+        connection.cursorclass = _cursor_class(connection)
 
     def reclaim_hosted(self, connection: Connection, tag: str) -> bool:
         connection.guarded = False
@@ -214,6 +222,8 @@ class MySQL(Dialect):
 
     @contextmanager
     def join(self, connection: Connection) -> Iterator[None]:
+        if (charset := connection.character_set_name()) in _WITHOUT_BACKSLASH:
+            raise InvalidInputError(f"connection= cannot carry JSON in {charset}; use utf8mb4")
         connection.query(f"SAVEPOINT {_JOINED}")
         # Outside a transaction, a savepoint does not outlast its statement.
         if connection.get_autocommit() and not _rolls_back_to(connection, _JOINED):
@@ -242,6 +252,9 @@ class MySQL(Dialect):
     def is_violation(self, error: BaseException) -> bool:
         return error_code(error) in _VIOLATIONS
 
+    def is_missing_table(self, error: BaseException) -> bool:
+        return error_code(driver_error(error)) in _NO_TABLE
+
     def is_deadlock(self, error: BaseException) -> bool:
         # A deadlock takes every savepoint with it, so rolling back to one hides it behind 1305.
         codes = (code for cause in causes(error) if (code := error_code(cause)) is not None)
@@ -264,13 +277,29 @@ class MySQL(Dialect):
     def has_schema(self, connection: Connection) -> bool:
         return bool(self.cursor(connection).execute(r"SHOW TABLES LIKE 'clearway\_meta'"))
 
+    def bloat(self, tx: Transaction) -> str | None:
+        """InnoDB counts the whole server's history. Only MySQL wants a privilege for the number."""
+        try:
+            tx.cursor.execute(
+                "SHOW GLOBAL STATUS LIKE 'Innodb_history_list_length'"
+                if self._is_mariadb
+                else "SELECT name, count FROM information_schema.innodb_metrics "
+                "WHERE name = 'trx_rseg_history_len'"
+            )
+        except Exception as error:
+            if error_code(error) not in _NO_PRIVILEGE:
+                raise
+            return None
+        length = sum(int(value) for _, value in tx.cursor.fetchall())
+        if length <= BLOAT_ROWS:
+            return None
+        return (
+            f"InnoDB keeps the old rows of {length:,} transactions: "
+            "look for a long transaction, in any database of the server."
+        )
+
     def listen(self) -> Listener:
         return PollingListener()
-
-
-def _encode(name: str | None) -> bytes | None:
-    """Names are stored as bytes: every collation takes some different strings to be equal."""
-    return None if name is None else name.encode()
 
 
 def _has_savepoint(connection: Connection, name: str) -> bool:
@@ -297,32 +326,6 @@ def _cursor_class(connection: Connection) -> type | None:
             cursors = importlib.import_module(base.__module__.replace("connections", "cursors"))
             return cursors.Cursor  # type: ignore[no-any-return]
     return None
-
-
-def _chunks(rows: Iterable[Values]) -> Iterator[list[Values]]:
-    """Few enough for CASE to stay quick, and small enough for `max_allowed_packet`."""
-    chunk: list[Values] = []
-    size = 0
-    for row in rows:
-        row_size = sum(len(value) for value in row.values() if isinstance(value, str))
-        if chunk and (len(chunk) == ROWS_AN_UPDATE or size + row_size > BYTES_AN_UPDATE):
-            yield chunk
-            chunk, size = [], 0
-        chunk.append(row)
-        size += row_size
-    yield chunk
-
-
-@cache
-def _insert_missing(table: sa.Table, columns: tuple[str, ...]) -> Statement:
-    """INSERT IGNORE would hide other errors, and its shared lock would have to be upgraded."""
-    insert = mysql.insert(table).inline().values(row_values(table, columns))
-    return Statement(lambda: insert.on_duplicate_key_update(id=table.c.id))
-
-
-@cache
-def _delete_row(table: sa.Table) -> Statement:
-    return Statement(lambda: sa.delete(table).where(table.c.id == param("id", table.c.id)))
 
 
 DIALECT = MySQL

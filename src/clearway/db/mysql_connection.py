@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
-import select
-import socket
 import time
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+from clearway.db import sockets
 from clearway.db.dialect import refuse_commit
 
 DEADLOCK = 1213
@@ -16,7 +15,7 @@ DEADLOCK = 1213
 
 def error_code(error: BaseException) -> int | None:
     """The number of a driver's error: 0 if it has none, and None for any other exception."""
-    if type(error).__module__.partition(".")[0] not in ("pymysql", "MySQLdb"):
+    if type(error).__module__.partition(".")[0] not in ("pymysql", "MySQLdb", "asyncmy"):
         return None
     return error.args[0] if error.args and isinstance(error.args[0], int) else 0
 
@@ -50,39 +49,44 @@ class Watched:
         self.rolled_back |= self.guarded
         super().rollback()  # type: ignore[misc]
 
-    def set_patience(self, seconds: float | None) -> None:
-        """mysqlclient cannot change this once it has connected."""
-        self._read_timeout = self._write_timeout = seconds
-
-    def notice_dropped_packets(self: Any, seconds: float) -> None:
-        """Users' statements have no read timeout, so only TCP can tell that the server is gone."""
-        options = {
-            "TCP_KEEPIDLE": 15,
-            "TCP_KEEPINTVL": 5,
-            "TCP_KEEPCNT": 3,
-            "TCP_USER_TIMEOUT": min(round(seconds * 1000), 2**31 - 1),
-        }
-        descriptor = self._sock.fileno() if hasattr(self, "_sock") else self.fileno()
-        blocking = os.get_blocking(descriptor)
-        with socket.socket(fileno=os.dup(descriptor)) as twin:
-            os.set_blocking(descriptor, blocking)  # A default timeout would have changed it.
-            if twin.family in (socket.AF_INET, socket.AF_INET6):
-                twin.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-                for name, value in options.items():
-                    if hasattr(socket, name):
-                        twin.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
-
     def is_alive(self: Any) -> bool:
         if not self.open:
             return False
         if self.idle_limit and time.monotonic() - self.used_at > 0.8 * self.idle_limit:
             return False
-        # A server says nothing on an idle connection, except that it is closing it.
-        poll = select.poll()
-        poll.register(self._sock if hasattr(self, "_sock") else self.fileno(), select.POLLIN)
-        return not poll.poll(0)
+        return sockets.is_quiet(self.fileno())
+
+
+class _PyMySQL(Watched):
+    def fileno(self: Any) -> int:
+        return int(self._sock.fileno())
+
+    def set_patience(self, seconds: float | None) -> None:
+        self._read_timeout = self._write_timeout = seconds
+
+
+class _Mysqlclient(Watched):
+    """It cannot change its time limits once it has connected, so `Dialect.watch` enforces them."""
+
+    _patience: float | None = None
+
+    def set_patience(self, seconds: float | None) -> None:
+        self._patience = seconds
+
+    def _patiently(self: Any, call: Callable[..., Any], *args: Any) -> Any:
+        return sockets.within(self._patience, self, call, *args)
+
+    def query(self, sql: str | bytes) -> Any:
+        return self._patiently(super().query, sql)
+
+    def commit(self) -> None:
+        self._patiently(super().commit)
+
+    def rollback(self) -> None:
+        self._patiently(super().rollback)
 
 
 @cache
 def watched(connection_class: type) -> type:
-    return type("Connection", (Watched, connection_class), {})
+    additions = _PyMySQL if connection_class.__module__.startswith("pymysql") else _Mysqlclient
+    return type("Connection", (additions, connection_class), {})

@@ -6,17 +6,18 @@ and no LISTEN, and the engine's settings last for one transaction.
 
 from __future__ import annotations
 
-import select
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from typing import Any
 
 import psycopg
 import sqlalchemy as sa
+from psycopg.conninfo import make_conninfo
 from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 
 from clearway.db import postgresql_writes as writes
+from clearway.db import sockets
 from clearway.db.dialect import (
     BLOAT_ROWS,
     Connection,
@@ -29,12 +30,12 @@ from clearway.db.dialect import (
     refuse_commit,
 )
 from clearway.db.polling import PollingListener
-from clearway.db.postgresql_connection import PatientConnection, cut_off_overdue
+from clearway.db.postgresql_connection import PatientConnection
+from clearway.db.postgresql_encoding import speaking_utf8
 from clearway.db.postgresql_listener import NotifyListener
 from clearway.db.sql import Compiled, Id
 from clearway.db.transaction import Transaction
 from clearway.errors import ConfigurationError, TransactionError
-from clearway.values import pack
 
 MIGRATION_LOCK = 0x636C6561_72776179  # "clearway"
 ROWS_A_STATEMENT, BYTES_AN_UPDATE = 5000, 10_000_000
@@ -75,7 +76,7 @@ class PostgreSQL(Dialect):
         if isinstance(type_, Id):
             compiled.converters[name] = writes.id_array
             return f"{column} = ANY(%({name})s::uuid[])"
-        compiled.converters[name] = lambda values: pack(list(values))
+        compiled.converters[name] = lambda values: writes.pack(list(values))
         return f"{column} = ANY(ARRAY(SELECT json_array_elements_text(%({name})s::json)))"
 
     def clock(self, compiled: Compiled) -> str:
@@ -117,7 +118,7 @@ class PostgreSQL(Dialect):
             tx.update_all(table, (row["id"] for row in rows), **values)
         else:
             given = {row["id"]: [row[name] for name in columns] for row in rows}
-            params = {"ids": writes.id_array(given), "rows": pack(given)}
+            params = {"ids": writes.id_array(given), "rows": writes.pack(given)}
             tx.cursor.execute(writes.update_text(table, columns), params)
 
     def connect(self, *, hosting: bool) -> PatientConnection:
@@ -133,9 +134,16 @@ class PostgreSQL(Dialect):
         options |= writes.speller().create_connect_args(self.url)[1]
         options["client_encoding"] = "utf8"
         try:
-            connection = PatientConnection.connect(autocommit=True, **options)
+            connection = PatientConnection.connect(make_conninfo(**options), autocommit=True)
         except psycopg.ProgrammingError as error:
             raise ConfigurationError(f"the database URL is wrong: {str(error).strip()}") from None
+        encoding = connection.info.parameter_status("server_encoding")
+        if encoding not in ("UTF8", "SQL_ASCII"):
+            connection.close()
+            raise ConfigurationError(
+                f"the database's encoding is {encoding}, which cannot hold every name and "
+                "message; use one created with ENCODING 'UTF8'"
+            )
         connection.patience = self.patience
         # A pooler makes up the process id that it gives to its clients.
         ((pid,),) = connection.execute("SELECT pg_backend_pid()").fetchall()
@@ -157,12 +165,7 @@ class PostgreSQL(Dialect):
         return psycopg.Cursor(connection, row_factory=tuple_row)
 
     def is_alive(self, connection: Connection) -> bool:
-        if connection.closed:
-            return False
-        # A server says nothing on an idle connection, except that it is closing it.
-        poll = select.poll()
-        poll.register(connection.pgconn.socket, select.POLLIN)
-        return not poll.poll(0)
+        return not connection.closed and sockets.is_quiet(connection.pgconn.socket)
 
     def begin(self, connection: Connection) -> None:
         settings = self._set("LOCAL") if connection.pooled else ""
@@ -183,6 +186,7 @@ class PostgreSQL(Dialect):
     def guard_hosted(self, connection: Connection, on_begin: Callable[[], None]) -> None:
         super().guard_hosted(connection, on_begin)
         connection.patience, connection.row_factory = None, tuple_row
+        connection.cursor_factory = psycopg.Cursor
 
     def reclaim_hosted(self, connection: Connection, tag: str) -> bool:
         connection.guarded, connection.patience = False, self.patience
@@ -208,9 +212,6 @@ class PostgreSQL(Dialect):
         if connection.pgconn.transaction_status != TransactionStatus.IDLE:
             connection.rollback()
 
-    def watch(self) -> None:
-        cut_off_overdue()
-
     def end_sessions(self, tx: Transaction, tags: Sequence[str]) -> None:
         # Only sessions that this role may end: for any other, the function would raise.
         tx.cursor.execute(
@@ -224,8 +225,15 @@ class PostgreSQL(Dialect):
         return isinstance(connection, psycopg.Connection)
 
     def join(self, connection: Connection) -> AbstractContextManager[Any]:
-        idle = connection.pgconn.transaction_status == TransactionStatus.IDLE
-        return connection.transaction() if idle and connection.autocommit else nullcontext()
+        pgconn = connection.pgconn
+        if connection.autocommit and pgconn.transaction_status == TransactionStatus.IDLE:
+            return self._join_alone(connection)
+        return _speaking_utf8(connection)
+
+    @contextmanager
+    def _join_alone(self, connection: Connection) -> Iterator[None]:
+        with connection.transaction(), _speaking_utf8(connection):
+            yield
 
     def is_unavailable(self, error: BaseException) -> bool:
         error = driver_error(error)
@@ -237,6 +245,10 @@ class PostgreSQL(Dialect):
 
     def is_violation(self, error: BaseException) -> bool:
         return isinstance(error, psycopg.IntegrityError)
+
+    def is_missing_table(self, error: BaseException) -> bool:
+        error = driver_error(error)  # psycopg2 calls the code `pgcode`.
+        return getattr(error, "sqlstate", getattr(error, "pgcode", None)) == "42P01"
 
     def is_deadlock(self, error: BaseException) -> bool:
         # The outermost error of the driver decides: one raised while a deadlock was being
@@ -290,6 +302,15 @@ class PostgreSQL(Dialect):
             connection.close()
             return PollingListener()
         return NotifyListener(connection)
+
+
+def _speaking_utf8(connection: Connection) -> AbstractContextManager[None]:
+    def execute(text: str) -> None:
+        # The driver learns of a setting when its pipeline syncs, as at the end of an inner one.
+        with connection.pipeline() if connection.pgconn.pipeline_status else nullcontext():
+            connection.execute(text)
+
+    return speaking_utf8(execute, connection.info.parameter_status("client_encoding"))
 
 
 DIALECT = PostgreSQL

@@ -3,33 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-import math
-import os
-import socket
-import threading
-import time
-from contextlib import suppress
 from typing import Any
 
 import psycopg
 from psycopg.pq import Escaping, ExecStatus
 
+from clearway.db import sockets
 from clearway.db.dialect import refuse_commit
-
-_watched: dict[PatientConnection, float] = {}
-_watching = threading.Lock()
-
-
-def cut_off_overdue() -> None:
-    """Make each `watched_command` that has run out of patience fail."""
-    with _watching:
-        for connection, give_up_at in list(_watched.items()):
-            if time.monotonic() > give_up_at:
-                with (
-                    suppress(OSError, psycopg.Error),
-                    socket.socket(fileno=os.dup(connection.pgconn.socket)) as twin,
-                ):
-                    twin.shutdown(socket.SHUT_RDWR)
 
 
 class PatientConnection(psycopg.Connection[Any]):
@@ -39,7 +19,7 @@ class PatientConnection(psycopg.Connection[Any]):
     rolled_back = False
     pooled = False
     """Whether a pooler stands in between, so that the session may change at any commit."""
-    _async: _AsyncView | None = None
+    async_view: _AsyncView | None = None
 
     def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
         if timeout is not None or self.patience is None:
@@ -72,14 +52,9 @@ class PatientConnection(psycopg.Connection[Any]):
     def watched_command(self, text: str) -> None:
         """Without the value, for busy threads: it lets go of the GIL once, and not ten times.
 
-        libpq has no time limit for this call, so `cut_off_overdue` has to be called meanwhile.
+        libpq has no time limit for this call, so it relies on `Dialect.watch`.
         """
-        _watched[self] = time.monotonic() + (self.patience or math.inf)
-        try:
-            result = self.pgconn.exec_(text.encode())
-        finally:
-            with _watching:
-                del _watched[self]
+        result = sockets.within(self.patience, self, self.pgconn.exec_, text.encode())
         if result.status == ExecStatus.FATAL_ERROR:
             if self.closed:
                 raise psycopg.OperationalError(result.get_error_message())
@@ -94,12 +69,13 @@ class PatientConnection(psycopg.Connection[Any]):
 
     def as_async(self) -> psycopg.AsyncConnection[Any]:
         """The same session and transaction, for a coroutine."""
-        if self._async is None:
-            self._async = _AsyncView(self.pgconn)
-            self._async.prepare_threshold = None  # The two would pick the same names.
-        if self._async.loop is not asyncio.get_running_loop():
-            self._async.loop, self._async.lock = asyncio.get_running_loop(), asyncio.Lock()
-        return self._async
+        if self.async_view is None:
+            self.async_view = _AsyncView(self.pgconn)
+            self.async_view.prepare_threshold = None  # The two would pick the same names.
+        if self.async_view.loop is not asyncio.get_running_loop():
+            self.async_view.loop = asyncio.get_running_loop()
+            self.async_view.lock = asyncio.Lock()
+        return self.async_view
 
 
 class _AsyncView(psycopg.AsyncConnection[Any]):

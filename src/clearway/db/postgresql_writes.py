@@ -5,6 +5,7 @@ Values travel as JSON, which Python encodes in C. The driver adapts lists in Pyt
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 
@@ -12,7 +13,9 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql
 
 from clearway.db.dialect import Type, Values
-from clearway.values import pack
+
+pack = json.JSONEncoder(separators=(",", ":"), check_circular=False, ensure_ascii=False).encode
+"""Without `\\u` escapes, which a database in SQL_ASCII cannot read."""
 
 
 def speller() -> sa.Dialect:

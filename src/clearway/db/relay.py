@@ -11,7 +11,7 @@ import contextvars
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -66,12 +66,15 @@ async def on_connection(given: Any, work: Callable[[Guest], _T]) -> _T:
     relay = _Relay()
     abandon: Callable[[], Awaitable[object]]
     if guests.is_instance(given, "sqlalchemy.ext.asyncio", "AsyncSession", "async_scoped_session"):
+        guests.session_bind(given)
         given = await given.connection()
     if guests.is_instance(given, "sqlalchemy.ext.asyncio", "AsyncConnection"):
         sender = partial(relay.ask, given.run_sync, guests.send)
         guest = await given.run_sync(Guest.of, sender)
         abandon = given.invalidate
     elif guests.is_instance(given, "psycopg", "AsyncConnection"):
+        async with _syncing(given):
+            pass
         sender = partial(relay.ask, _send_psycopg, given)
         guest = guests.Psycopg(given, sender, autocommits=given.autocommit)
         abandon = partial(_send_psycopg, given, "ROLLBACK" if guest.stands_alone else _ABORT, ())
@@ -94,11 +97,20 @@ async def _send_psycopg(connection: Any, text: str, params: Params | list[Params
     from psycopg.rows import tuple_row
 
     async with AsyncCursor(connection, row_factory=tuple_row) as cursor:
-        if isinstance(params, list):
-            await cursor.executemany(text, params)
-        else:
-            await cursor.execute(text, params, prepare=False)
+        async with _syncing(connection):
+            if isinstance(params, list):
+                await cursor.executemany(text, params)
+            else:
+                await cursor.execute(text, params, prepare=False)
         return await cursor.fetchall() if cursor.description else (), cursor.rowcount
+
+
+def _syncing(connection: Any) -> AbstractAsyncContextManager[Any]:
+    """In pipeline mode, results and the transaction's status arrive as an inner pipeline ends."""
+    inner: AbstractAsyncContextManager[Any] = (
+        connection.pipeline() if connection.pgconn.pipeline_status else nullcontext()
+    )
+    return inner
 
 
 class _Relay:

@@ -226,6 +226,8 @@ class Statement:
         speller.clearway = (dialect, compiled)  # type: ignore[attr-defined]
         compiled.text = str(query.compile(dialect=speller, compile_kwargs={"literal_binds": True}))
         compiled.waits = isinstance(query, sa.Select) and "waits" in query.get_execution_options()
+        if compiled.waits:
+            compiled.text = dialect.past_snapshot + compiled.text
         columns = getattr(query, "exported_columns", None)
         if columns:
             row: Any = namedtuple("Row", columns.keys(), rename=True)  # type: ignore[misc]

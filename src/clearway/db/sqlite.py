@@ -26,13 +26,17 @@ from clearway.db.dialect import (
 )
 from clearway.db.migrations import check_version
 from clearway.db.sql import Compiled, Statement
-from clearway.db.sqlite_connection import HostingConnection
+from clearway.db.sqlite_connection import HostingConnection, TextCursor
 from clearway.db.transaction import Transaction
 from clearway.errors import ConfigurationError, InvalidInputError
 from clearway.values import derived_id, pack
 
 POLL_SECONDS, IDLE_POLL_SECONDS = 0.02, 0.1
 IDLE_AFTER_SECONDS = 0.5
+OLDEST = (3, 24)
+"""The first release with INSERT ... ON CONFLICT."""
+BLOAT_BYTES = 256 * 2**20
+"""A log worth a warning. SQLite starts it anew at about 4 MB, unless somebody still reads it."""
 _UNAVAILABLE = {
     sqlite3.SQLITE_BUSY,
     sqlite3.SQLITE_CANTOPEN,
@@ -53,12 +57,18 @@ def absolute(url: sa.URL) -> sa.URL:
             "a SQLite URL names a file, which workers can share, and has no options: "
             "sqlite:///relative.db or sqlite:////absolute/path.db"
         )
+    if url.password or url.get_driver_name() not in ("pysqlite", "aiosqlite"):
+        raise ConfigurationError("Clearway opens SQLite with sqlite3, which does not encrypt")
     return sa.URL.create("sqlite", database=os.path.realpath(str(url.database)))
 
 
 class SQLite(Dialect):
     name = "sqlite"
     single_writer = True
+
+    def __init__(self, url: sa.URL, patience: float) -> None:
+        super().__init__(url, patience)
+        _check_library()
 
     @property
     def path(self) -> Path:
@@ -96,6 +106,8 @@ class SQLite(Dialect):
             cached_statements=512,
             factory=HostingConnection if hosting else sqlite3.Connection,
         )
+        # Otherwise a log that has once grown keeps its size until the last connection closes.
+        connection.execute(f"PRAGMA journal_size_limit = {BLOAT_BYTES // 4}").fetchall()
         if isinstance(connection, HostingConnection):
             connection.file = str(self.path)
             connection.execute("PRAGMA foreign_keys = ON")
@@ -104,7 +116,7 @@ class SQLite(Dialect):
     def cursor(self, connection: Connection) -> Any:
         cursor = connection.cursor()
         cursor.row_factory = None
-        return cursor
+        return cursor if getattr(connection, "text_factory", str) is str else TextCursor(cursor)
 
     def is_alive(self, connection: Connection) -> bool:
         return not getattr(connection, "aborted", False)
@@ -125,6 +137,7 @@ class SQLite(Dialect):
             connection.begin()
 
     def reclaim_hosted(self, connection: Connection, tag: str) -> bool:
+        connection.restore_settings()
         if connection.in_transaction and not connection.begun:
             connection.begin()  # A cursor of the user's own class has written.
         if connection.aborted or connection.begun != connection.in_transaction:
@@ -133,9 +146,9 @@ class SQLite(Dialect):
         return True
 
     def reset_hosted(self, connection: Connection, tag: str) -> None:
+        connection.restore_settings()
         connection.rollback()
-        connection.on_begin = connection.row_factory = None
-        connection.begun = False
+        connection.on_begin, connection.begun = None, False
 
     def abort_hosted(self, connection: Connection) -> None:
         connection.aborted = True
@@ -148,7 +161,11 @@ class SQLite(Dialect):
 
     @contextmanager
     def join(self, connection: Connection) -> Iterator[None]:
-        file = self.cursor(connection).execute("PRAGMA database_list").fetchall()[0][2]
+        try:
+            file = self.cursor(connection).execute("PRAGMA database_list").fetchall()[0][2]
+        except sqlite3.ProgrammingError as error:
+            advice = " Open it with check_same_thread=False." * ("thread" in str(error))
+            raise InvalidInputError(f"connection= cannot be used: {error}{advice}") from None
         if file != self.url.database and not (file and self.path.samefile(file)):
             raise InvalidInputError(f"connection= is to {file or 'memory'}, and not to {self.path}")
         autocommit = getattr(connection, "autocommit", None) is True
@@ -199,6 +216,16 @@ class SQLite(Dialect):
         query = "SELECT 1 FROM sqlite_master WHERE name = 'clearway_meta'"
         return bool(connection.execute(query).fetchall())
 
+    def bloat(self, tx: Transaction) -> str | None:
+        log = self.path.with_name(f"{self.path.name}-wal")
+        try:
+            size = log.stat().st_size
+        except OSError:
+            return None
+        if size <= BLOAT_BYTES:
+            return None
+        return f"{log.name} has grown to {size / 2**20:,.0f} MiB: look for a long transaction."
+
     def listen(self) -> _FileListener:
         return _FileListener(self.connect(hosting=False))
 
@@ -220,6 +247,17 @@ class SQLite(Dialect):
             return self._lease_file(worker).stat().st_mtime_ns // 1000
         except OSError:
             return 0
+
+
+def _check_library() -> None:
+    needs = f"Clearway needs SQLite {OLDEST[0]}.{OLDEST[1]} or later, with its JSON functions"
+    if sqlite3.sqlite_version_info < OLDEST:
+        raise ConfigurationError(f"{needs}; this Python has {sqlite3.sqlite_version}")
+    with closing(sqlite3.connect(":memory:")) as connection:
+        try:
+            connection.execute("SELECT value FROM json_each('[]')")
+        except sqlite3.OperationalError:
+            raise ConfigurationError(f"{needs}; this Python's was built without them") from None
 
 
 class _Compiler(sqlite.base.SQLiteCompiler):

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import re
 import sqlite3
+import sys
 import threading
 import time
 import weakref
@@ -68,6 +69,29 @@ class HostingCursor(sqlite3.Cursor):
         return list(self._rows)
 
 
+class TextCursor:
+    """A cursor that reads text as `str`, whatever its connection's `text_factory`."""
+
+    def __init__(self, cursor: sqlite3.Cursor) -> None:
+        self._cursor = cursor
+        self._rows: list[Any] = []
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._cursor, name)
+
+    def execute(self, sql: str, parameters: Any = (), /) -> Self:
+        connection = self._cursor.connection
+        theirs, connection.text_factory = connection.text_factory, str
+        try:
+            self._rows = self._cursor.execute(sql, parameters).fetchall()
+        finally:
+            connection.text_factory = theirs
+        return self
+
+    def fetchall(self) -> list[Any]:
+        return self._rows
+
+
 class HostingConnection(sqlite3.Connection):
     on_begin: Callable[[], None] | None = None
     """Set for as long as users' code has the connection."""
@@ -94,6 +118,12 @@ class HostingConnection(sqlite3.Connection):
         self.begun, self._thread = True, threading.get_ident()
         _writers[self.file] = weakref.ref(self)
         self.on_begin()
+
+    def restore_settings(self) -> None:
+        """Undo what users' code has set. With `autocommit`, a commit would do nothing."""
+        self.row_factory, self.text_factory, self.isolation_level = None, str, "IMMEDIATE"
+        if sys.version_info >= (3, 12):
+            self.autocommit = sqlite3.LEGACY_TRANSACTION_CONTROL
 
     def _refuse_to_freeze(self) -> None:
         """A coroutine that has written cannot go on to its commit while this thread waits."""

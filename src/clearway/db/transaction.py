@@ -79,6 +79,10 @@ class Transaction:
         ids = list(ids)
         if self.dialect.locks_what_it_scans and statement.compile(self.dialect).waits:
             return [row for id_ in sorted(ids) for row in self.rows(statement, ids=[id_], **params)]
+        if len(ids) > (most := self.dialect.most_ids):
+            ids = sorted(set(ids))
+            parts = (ids[start : start + most] for start in range(0, len(ids), most))
+            return [row for part in parts for row in self.rows(statement, ids=part, **params)]
         return self.rows(statement, ids=ids, **params) if ids else []
 
     def lock(self, table: sa.Table, ids: Iterable[str]) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+from urllib.parse import unquote
 
 import sqlalchemy as sa
 
@@ -38,7 +39,10 @@ def parse(url: str | sa.URL) -> sa.URL:
         from clearway.db.sqlite import absolute
 
         return absolute(parsed)
-    return parsed
+    if "@" in (parsed.host or ""):
+        raise ConfigurationError("the database URL is malformed; write an @ in a password as %40")
+    # libpq spells a socket's folder as a host with its slashes escaped.
+    return parsed.set(host=unquote(parsed.host)) if parsed.host else parsed
 
 
 def backend(url: sa.URL) -> str:
