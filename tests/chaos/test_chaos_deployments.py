@@ -24,14 +24,32 @@ def serve_the_web(scene, processes, each):
         scene.acknowledged += [effects_of(*one) for one in submissions(process, each)]
 
 
-@pytest.mark.databases("postgresql", "mysql")
-@pytest.mark.parametrize("minutes", [10, -10])
-def test_a_workers_clock_is_off(scene, db, minutes):
+def wrong_clock(minutes):
     libraries = glob.glob("/usr/lib*/**/faketime/libfaketimeMT.so.1")
     if not libraries:
         pytest.skip("faketime is not installed; run `apt-get install faketime`")
     clock = {"FAKETIME": f"{minutes:+}m", "FAKETIME_DONT_FAKE_MONOTONIC": "1"}
-    skewed = scene.worker(env=clock | {"LD_PRELOAD": libraries[0]}, lease=10)
+    return clock | {"LD_PRELOAD": libraries[0]}
+
+
+@pytest.mark.databases("postgresql", "mysql")
+@pytest.mark.parametrize("minutes", [10, -10])
+def test_a_worker_whose_clock_is_off_ticks_by_the_databases(workers, minutes):
+    (workers.folder / "ticking.py").write_text(
+        "from chaos.chaos_app import app\n"
+        "app.periodic('0 * * * *', name='hourly', catchup=True)(lambda goal, tick: None)\n"
+    )
+    advance(workers.app, timedelta(seconds=(55 * 60 - time.time()) % 3600))  # Five to the hour.
+    for ticks, passes in [(0, 0), (0, 4), (1, 2)]:
+        advance(workers.app, timedelta(minutes=passes))
+        workers.run_once(app="ticking:app", env=wrong_clock(minutes))
+        assert len(workers.app.goals()) == ticks
+
+
+@pytest.mark.databases("postgresql", "mysql")
+@pytest.mark.parametrize("minutes", [10, -10])
+def test_a_workers_clock_is_off(scene, db, minutes):
+    skewed = scene.worker(env=wrong_clock(minutes), lease=10)
     scene.load()
     later = scene.schedule("writes", "later", precondition_date=timedelta(minutes=5))
     scene.ends(scene.schedule("writes", "soon", precondition_date=timedelta(seconds=1)))

@@ -106,7 +106,9 @@ def test_after_the_grace_period_the_rest_is_handed_back(workers, db):
     worker = workers.start("--grace-period", "0.2s")
     workers.wait_at("gate", 2)
     goals.append(app.schedule("jobs.gated_in_transaction", args=["gate"]))
-    workers.wait_at("gate", 3)
+    if db.kind == "postgresql":
+        goals.append(app.schedule("jobs.async_connection", args=["gate", "awaiting"]))
+    workers.wait_at("gate", len(goals))
     worker.terminate()
     worker.finish()
     assert [app.get(goal) for goal in goals] == goals

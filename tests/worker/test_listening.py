@@ -1,5 +1,7 @@
 """LISTEN, and a PostgreSQL server that goes away."""
 
+import os
+import signal
 from contextlib import closing
 
 import pytest
@@ -61,6 +63,21 @@ def test_a_worker_is_woken_and_listens_again_after_each_restart(database, tmp_pa
         worker.terminate()
         worker.finish()
         assert "Traceback" not in worker.output()
+
+
+def test_a_worker_looks_once_for_what_it_missed_while_it_was_not_listening(workers, db):
+    (workers.folder / "deaf.py").write_text(NEVER_POLLING)
+    app, ours = workers.app, "datname = current_database() AND pid <> pg_backend_pid()"
+    listening = f"locktype = 'advisory' AND pid IN (SELECT pid FROM pg_stat_activity WHERE {ours})"
+    first = app.schedule("jobs.effect", args=["first"])
+    workers.start(app="deaf:app")
+    process = workers.reaches(first).result
+    eventually(lambda: db.count("pg_locks", f"{listening} AND mode = 'ExclusiveLock'"))
+    os.kill(process, signal.SIGSTOP)
+    db.run(f"SELECT pg_terminate_backend(pid, 5000) FROM pg_locks WHERE {listening}")
+    missed = app.schedule("jobs.effect", args=["missed"])
+    os.kill(process, signal.SIGCONT)
+    assert workers.reaches(missed).result == process
 
 
 def test_a_worker_that_is_stopped_during_an_outage_exits_with_an_error(database, tmp_path):

@@ -6,9 +6,10 @@ so whatever interrupts it, the next sweep goes on.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 
 import sqlalchemy as sa
 
@@ -19,6 +20,7 @@ from clearway.db.sql import Row, Select, Statement, any_row, by_id, locking, par
 from clearway.db.transaction import Transaction
 from clearway.goals.finishing import Limits, Report, finish
 from clearway.goals.locked import session_tag
+from clearway.goals.logs import log_failure
 from clearway.goals.model import AttemptOutcome
 from clearway.values import pack, to_datetime, unpack
 
@@ -169,7 +171,8 @@ def orphans() -> Select:
 
 @Statement
 def _orphan_leases() -> sa.ClauseElement:
-    return by_id(goals, _g.token, _g.worker, _g.crashes, _g.leased, _is_orphan().label("orphan"))
+    columns = _g["token", "handler", "attempts", "worker", "crashes", "leased"]
+    return by_id(goals, *columns, _is_orphan().label("orphan"))
 
 
 def reclaim(limits: Limits, tx: Transaction, ids: list[str], after: After) -> int:
@@ -181,26 +184,44 @@ def reclaim(limits: Limits, tx: Transaction, ids: list[str], after: After) -> in
     rows = [row for row in tx.among(_orphan_leases, ids) if row.leased and row.orphan]
     if not rows:
         return len(ids)
+    end_sessions(tx, rows)
+    return len(ids) - take_back(tx, rows, _lease_lost, limits, after)
+
+
+def _lease_lost(row: Row) -> Report:
+    message = f"worker {row.worker} lost its lease"
+    return Report(row.id, row.token, AttemptOutcome.CRASHED, message=message, alone=row.crashes > 0)
+
+
+def end_sessions(tx: Transaction, rows: Sequence[Row]) -> None:
+    """End the open transactions of these goals' attempts."""
     tx.dialect.end_sessions(tx, [session_tag(row.id, row.token) for row in rows])
-    reports = [
-        Report(
-            row.id,
-            row.token,
-            AttemptOutcome.CRASHED,
-            message=f"worker {row.worker} lost its lease",
-            alone=row.crashes > 0,
-        )
-        for row in rows
+
+
+def take_back(
+    tx: Transaction,
+    rows: Sequence[Row],
+    judge: Callable[[Row], Report],
+    limits: Limits,
+    after: After,
+) -> int:
+    """Report on attempts that cannot do so themselves. Return how many were locked, and remain."""
+    reports = [judge(row) for row in rows]
+    finished = finish(tx, reports, limits, wait=False)
+    after += [
+        partial(log_failure, report, row.handler, row.attempts)
+        for row, report in zip(rows, reports, strict=True)
+        if report.outcome is not None and row.id in finished.accepted
     ]
-    return len(ids) - len(finish(tx, reports, limits, wait=False).skipped)
+    return len(finished.skipped)
 
 
 @Statement
 def _leased_by() -> sa.ClauseElement:
     query = _leased(_g.worker == param("worker", _g.worker), _g.pid == param("pid", _g.pid))
-    return query.add_columns(_g.token, _g.handler)
+    return query.add_columns(_g.token, _g.handler, _g.attempts)
 
 
 def leased_by(tx: Transaction, worker: str, pid: int) -> list[Row]:
-    """The id, token and handler of each goal that one process has leased."""
+    """The id, token, handler and attempts of each goal that one process has leased."""
     return tx.rows(_leased_by, worker=worker, pid=pid)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import os
+import sys
 import threading
 import time
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from types import CoroutineType
-from typing import Any
+from typing import Any, NoReturn
 
 from clearway.assets import emitting, lineage
 from clearway.assets.model import EventRow
@@ -22,13 +23,15 @@ from clearway.goals.claiming import Appetite, Lease
 from clearway.goals.finishing import Finished, Report, Yield, finish
 from clearway.goals.locked import session_tag
 from clearway.goals.model import AllDone, AttemptOutcome, RetryMeLater, RetryMeLaterException
-from clearway.goals.plans import goal_ids
+from clearway.goals.plans import PartitionLike, goal_ids
+from clearway.goals.scheduling import Draft
+from clearway.limits import MAX_MESSAGE, MAX_TRACEBACK
 from clearway.values import SECOND, check_moment, storable, to_json, unpack
 from clearway.worker.context import Context
+from clearway.worker.messages import describe, time_limit_message
 from clearway.worker.runtime import Runtime
 from clearway.worker.units import Unit
 
-MAX_MESSAGE, MAX_TRACEBACK = 2_000, 20_000
 REVOKED_CHECK_SECONDS = 0.05
 SUCCESSES = (AttemptOutcome.ACHIEVED, AttemptOutcome.YIELDED)
 
@@ -138,6 +141,8 @@ class Attempt(Unit):
         return Report(self.lease.id, self.lease.token, outcome, duration)
 
     def _returned(self, value: Any) -> Report:
+        if self.pid != os.getpid():
+            _end_fork(None)
         if value is None:
             return self._report(AttemptOutcome.ACHIEVED)
         if isinstance(value, RetryMeLater):
@@ -161,6 +166,8 @@ class Attempt(Unit):
 
     def raised(self, error: BaseException) -> Report:
         """A deadlock or a lost connection is not the handler's failure."""
+        if self.pid != os.getpid():
+            _end_fork(error)
         dialect = self.runtime.database.dialect
         self.cut_off = self.hosted is not None and self.hosted.lost
         unavailable = (
@@ -172,8 +179,12 @@ class Attempt(Unit):
         report = self._report(AttemptOutcome.INTERRUPTED if interrupted else AttemptOutcome.FAILED)
         report.retry = None if isinstance(error, GiveUp) else self.registration.retry
         report.backs_off = unavailable
-        report.message, report.traceback = describe(error)
+        report.message, report.traceback = describe(error, caller=__file__)
         return report
+
+    def hand_back(self) -> None:
+        """Report nothing but that the lease is free. The attempt does not count."""
+        self.report = Report(self.lease.id, self.lease.token)
 
     def timed_out(self, stack: str | None) -> Report:
         report = self._report(AttemptOutcome.FAILED)
@@ -213,7 +224,7 @@ class Attempt(Unit):
         if hosted is not None and hosted.escaped:
             self.report.retry = None  # Running it again would repeat what it has committed.
         if self.begun and self.committed is None and self.report.outcome in SUCCESSES:
-            self.report = Report(self.lease.id, self.lease.token)  # Only the lease is left.
+            self.hand_back()  # Only the lease is left.
 
     def _commit(self, hosted: HostedTransaction, following: Attempt | None) -> None:
         is_short = hosted.takes_shortcuts and shortcuts.apply_to(hosted.database)
@@ -254,12 +265,30 @@ class Attempt(Unit):
             self.holds_connection = True
 
 
+def _end_fork(error: BaseException | None) -> NoReturn:
+    """A process that the handler forked has come back out of it, as `sys.exit` makes it do.
+
+    Going on, it would end its parent's transaction on the socket that they share.
+    """
+    status = 1
+    try:
+        if not isinstance(error, SystemExit | None):
+            traceback.print_exception(error)
+        elif isinstance(code := error and error.code, int | None):
+            status = code or 0
+        sys.stdout.flush()
+    finally:
+        os._exit(status & 0xFF)
+
+
 def record(
     tx: Transaction, runtime: Runtime, attempts: Sequence[Attempt], *, wait: bool
 ) -> Finished:
     """Finish the goals, and for each success that passes the fence, insert what it leads to."""
     finished = finish(tx, [attempt.report for attempt in attempts], runtime.limits, wait=wait)
-    drafts, events, wanted = [], [], []  # type: ignore[var-annotated]
+    drafts: list[Draft] = []
+    events: list[EventRow] = []
+    wanted: list[PartitionLike] = []
     for attempt in attempts:
         report = attempt.report
         if report.outcome not in SUCCESSES or report.id not in finished.accepted:
@@ -278,28 +307,6 @@ def record(
         finished.unsettled = True
     lineage.want(tx, wanted)
     return finished
-
-
-def time_limit_message(limit: float | None) -> str:
-    return f"TimeoutError: the handler passed its time limit of {limit:g} s"
-
-
-def describe(error: BaseException) -> tuple[str, str]:
-    """The message and the traceback, whatever the error's own methods do."""
-    name = type(error).__name__
-    try:
-        text = str(error)
-    except BaseException:
-        text = "(its message cannot be shown)"
-    frames = own = error.__traceback__
-    while own is not None and own.tb_frame.f_code.co_filename == __file__:
-        own = own.tb_next  # How the engine called the handler tells its author nothing.
-    try:
-        trace = "".join(traceback.format_exception(type(error), error, own or frames))
-    except BaseException:
-        trace = "".join(traceback.format_tb(frames))
-    message = f"{name}: {text}" if text else name
-    return storable(message, MAX_MESSAGE), storable(trace, MAX_TRACEBACK)
 
 
 def take(

@@ -9,16 +9,14 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from uuid import UUID
 
 import psutil
 
 from clearway.db.sql import Row
 from clearway.goals.finishing import Report
 from clearway.goals.model import AttemptOutcome
-from clearway.values import printable
-from clearway.worker.attempt import time_limit_message
 from clearway.worker.board import Board, Phase
+from clearway.worker.messages import time_limit_message
 from clearway.worker.options import Options
 from clearway.worker.process import Process
 from clearway.worker.runtime import Runtime
@@ -53,7 +51,6 @@ class Child:
         self._runaway_since: float | None = None
         self._ceiling: int | None = None
         self._running: set[str] = set()
-        self._logged: set[str] = set()
         _flush()
         signal.pthread_sigmask(signal.SIG_BLOCK, _HELD)  # Until the child has its own handlers.
         try:
@@ -141,11 +138,6 @@ class Child:
         elif not self._blameless and (row.id in self._running or not self._running):
             report.outcome, report.message = AttemptOutcome.CRASHED, f"its process {self._cause}"
             report.alone = self.solo or len(self._running) == 1
-        if report.outcome is not None and row.id not in self._logged:
-            self._logged.add(row.id)  # A goal whose row is locked is judged again.
-            goal = str(UUID(row.id))
-            fields = {"goal_id": goal, "handler": row.handler, "outcome": report.outcome}
-            logger.warning("%s %s: %s", printable(row.handler), goal, report.message, extra=fields)
         return report
 
 

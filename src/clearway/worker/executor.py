@@ -20,6 +20,7 @@ from clearway.worker.options import Options
 from clearway.worker.reporting import Reporter
 from clearway.worker.runtime import Runtime
 from clearway.worker.settler import POLL_SECONDS, log_trouble
+from clearway.worker.threads import vital_thread
 
 MAX_UNREPORTED = 2 * MAX_PREFETCH
 LOCKED_PAUSE, ERROR_PAUSE = 0.01, 0.5
@@ -53,11 +54,11 @@ class Executor:
         self.callbacks = ThreadPoolExecutor(options.threads, "callback")
         self._reporter = Reporter(runtime, ring, self.callbacks.submit)
         self.lanes = self._open_lanes(board)
-        self._claimer = threading.Thread(target=self._claim_forever, name="claim", daemon=True)
+        self._claimer = vital_thread("claim", self._claim_forever)
 
     def start(self) -> None:
         self._claimer.start()
-        threading.Thread(target=self._report_forever, name="report", daemon=True).start()
+        vital_thread("report", self._report_forever).start()
 
     def _open_lanes(self, board: Board) -> list[Lane]:
         handlers, options = self.runtime.handlers, self.options
@@ -197,7 +198,7 @@ class Executor:
         for lane in self.lanes:
             for attempt in lane.take_back(older_than):
                 self.claimed -= 1
-                attempt.report = Report(attempt.lease.id, attempt.lease.token)
+                attempt.hand_back()
                 self._done(attempt)
 
     # Reporting
@@ -207,7 +208,7 @@ class Executor:
             self._reporter.follow_up([attempt], attempt.committed)
             return
         if self._frozen:
-            attempt.report = Report(attempt.lease.id, attempt.lease.token)
+            attempt.hand_back()
         self._outcomes[attempt] = None
         if not self._has_outcomes.is_set():
             self._has_outcomes.set()

@@ -9,11 +9,13 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 from clearway.goals.claiming import Appetite
 from clearway.worker.attempt import Attempt
 from clearway.worker.board import Board
 from clearway.worker.limits import TimeLimits
+from clearway.worker.threads import vital, vital_thread
 
 MAX_PREFETCH = 1000
 PREFETCH_SECONDS = 0.05
@@ -74,9 +76,7 @@ class ThreadLane(Lane):
     def open(self) -> None:
         self._waiting: queue.SimpleQueue[Attempt] = queue.SimpleQueue()
         for seat in self.seats:
-            threading.Thread(
-                target=self._work, args=[seat], name=f"handler-{seat}", daemon=True
-            ).start()
+            vital_thread(f"handler-{seat}", self._work, seat).start()
 
     def _is_low(self) -> bool:
         return len(self.attempts) < len(self.seats) + self._prefetch // 2
@@ -143,7 +143,7 @@ class AsyncLane(Lane):
         self._asked_at: float | None = None
         # Started on demand. A commit never queues: the threads ahead may be waiting for its locks.
         self._committers = ThreadPoolExecutor(len(self.seats), "commit")
-        threading.Thread(target=self._spin, name="handlers-async", daemon=True).start()
+        vital_thread("handlers-async", self._spin).start()
 
     def _spin(self) -> None:
         while True:
@@ -172,9 +172,20 @@ class AsyncLane(Lane):
 
     def _spawn(self, attempts: Sequence[Attempt]) -> None:
         for attempt in attempts:
-            task = self._loop.create_task(self._work(self._free.pop(), attempt))
+            seat = self._free.pop()
+            task = self._loop.create_task(self._work(seat, attempt))
             self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
+            task.add_done_callback(partial(self._reap, seat, attempt))
+
+    def _reap(self, seat: int, attempt: Attempt, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if task.cancelled() and not attempt.started:
+            # Another handler has cancelled it before its first step, where nothing can catch that.
+            attempt.hand_back()
+            self._conclude(seat, attempt)
+        elif not task.cancelled() and task.exception():
+            with vital():
+                task.result()
 
     async def _work(self, seat: int, attempt: Attempt) -> None:
         attempt.connections = self._connections
@@ -186,7 +197,7 @@ class AsyncLane(Lane):
         if attempt.hosted is None:
             self._conclude(seat, attempt)
         else:
-            self._committers.submit(self._conclude, seat, attempt)
+            self._committers.submit(vital()(self._conclude), seat, attempt)
 
     def _conclude(self, seat: int, attempt: Attempt) -> None:
         attempt.conclude()

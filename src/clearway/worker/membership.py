@@ -8,10 +8,10 @@ import socket
 from collections.abc import Callable, Sequence
 
 from clearway.db.database import Database
+from clearway.db.settling import After
 from clearway.db.sql import Row
 from clearway.goals import leases
-from clearway.goals.finishing import Report, finish
-from clearway.goals.locked import session_tag
+from clearway.goals.finishing import Report
 from clearway.values import MAX_DURATION, MICROSECOND, storable
 from clearway.worker.runtime import Runtime
 
@@ -29,7 +29,8 @@ class Membership:
         self._lease = runtime.settings.lease_timeout // MICROSECOND
         self.interval = min(5.0, runtime.settings.lease_timeout.total_seconds() / 4)
         """Seconds from one renewal to the next."""
-        declared = [*runtime.consumers.values(), *runtime.periodics.values()]
+        fingerprints = {name: found.fingerprint for name, found in runtime.consumers.items()}
+        fingerprints |= {name: found.fingerprint for name, found in runtime.periodics.items()}
         leases.register(
             database,
             self.name,
@@ -37,7 +38,7 @@ class Membership:
             pid=os.getpid(),
             queues=queues,
             handlers=[*runtime.handlers, *[leases.ANY_HANDLER] * runtime.takes_any_name],
-            fingerprints={item.name: item.fingerprint for item in declared},  # type: ignore[attr-defined]
+            fingerprints=fingerprints,
             lease=self._lease,
         )
 
@@ -64,6 +65,10 @@ def release_process(
         if not rows:
             return True
         # A statement of the dead process may still be running, and holding locks.
-        tx.dialect.end_sessions(tx, [session_tag(row.id, row.token) for row in rows])
+        leases.end_sessions(tx, rows)
+    after: After = []
     with database.transaction() as tx:
-        return not finish(tx, [judge(row) for row in rows], runtime.limits, wait=False).skipped
+        skipped = leases.take_back(tx, rows, judge, runtime.limits, after)
+    for action in after:
+        action()
+    return not skipped

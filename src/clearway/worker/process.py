@@ -20,6 +20,7 @@ from clearway.worker.options import Options
 from clearway.worker.runtime import Runtime
 from clearway.worker.settler import Settler, log_trouble
 from clearway.worker.signals import Signals
+from clearway.worker.threads import vital_thread
 
 TICK, LEAVING_TICK = 0.25, 0.01
 LAST_WORDS_SECONDS = 2.0
@@ -47,11 +48,8 @@ class Process:
             ring=self._ring,
             should_retire=self._is_spent,
         )
-        self._settler = threading.Thread(
-            target=Settler(runtime).run,
-            args=[self._settle, self._stop_settling, self.executor.ring],
-            name="settle",
-            daemon=True,
+        self._settler = vital_thread(
+            "settle", Settler(runtime).run, self._settle, self._stop_settling, self.executor.ring
         )
 
     def run(self, supervisor: int) -> None:
@@ -60,7 +58,7 @@ class Process:
         executor.start()
         if not executor.solo:
             self._settler.start()
-            threading.Thread(target=self._listen, name="listen", daemon=True).start()
+            vital_thread("listen", self._listen).start()
         leave_at = retired_at = float("inf")
         while time.monotonic() < leave_at and not executor.is_drained():
             came, orphaned = self._signals.wait(

@@ -5,14 +5,11 @@ from __future__ import annotations
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from uuid import UUID
 
 from clearway.db.replay import replaying
 from clearway.errors import DatabaseUnavailableError, SchemaError
-from clearway.goals import dependencies, shortcuts
+from clearway.goals import dependencies, logs, shortcuts
 from clearway.goals.finishing import Finished
-from clearway.goals.model import AttemptOutcome
-from clearway.values import printable
 from clearway.worker.attempt import SUCCESSES, Attempt, record
 from clearway.worker.runtime import Runtime, run_callbacks
 
@@ -61,6 +58,11 @@ class Reporter:
                 raise
             attempts[0].report = attempts[0].raised(error)
             return self._commit(attempts)
+        # Before dependents are woken: one of them may take the process down.
+        for attempt in attempts:
+            report = attempt.report
+            if report.outcome not in (None, *SUCCESSES) and report.id in finished.accepted:
+                logs.log_failure(report, attempt.lease.handler, attempt.lease.attempt)
         self.follow_up(attempts, finished)
         return [attempt for attempt in attempts if attempt.report.id in finished.skipped]
 
@@ -90,35 +92,13 @@ class Reporter:
             self.ring()
         for attempt in attempts:
             report = attempt.report
-            if report.outcome is AttemptOutcome.ACHIEVED and not attempt.callbacks:
-                continue
-            if report.id not in finished.accepted or report.outcome is None:
-                continue
-            if report.outcome not in SUCCESSES:
-                _log_failure(attempt)
-            elif attempt.callbacks:
+            if attempt.callbacks and report.outcome in SUCCESSES and report.id in finished.accepted:
                 self.later(run_callbacks, attempt.callbacks)
-
-
-def _fields(attempt: Attempt) -> dict[str, object]:
-    lease = attempt.lease
-    return {"goal_id": str(UUID(lease.id)), "handler": lease.handler, "attempt": lease.attempt}
 
 
 def running_fields(runtime: Runtime) -> dict[str, object]:
     """The fields of a log line, for the attempt that this thread or task is in."""
     unit = runtime.unit()
-    return _fields(unit) if isinstance(unit, Attempt) else {}
-
-
-def _log_failure(attempt: Attempt) -> None:
-    """It is escaped here, since an app's own logging may print it."""
-    lease, report = attempt.lease, attempt.report
-    logger.warning(
-        "%s %s, attempt %d: %s",
-        printable(lease.handler),
-        UUID(lease.id),
-        lease.attempt,
-        printable(report.message),
-        extra=_fields(attempt) | {"outcome": report.outcome, "traceback": report.traceback},
-    )
+    if not isinstance(unit, Attempt):
+        return {}
+    return logs.fields(unit.lease.id, unit.lease.handler, unit.lease.attempt)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
@@ -22,7 +23,8 @@ from clearway.goals.finishing import Limits
 from clearway.goals.model import Retry
 from clearway.goals.plans import Plan
 from clearway.goals.retention import Sparing
-from clearway.values import check_count, check_duration
+from clearway.limits import MAX_LEASE_TIMEOUT
+from clearway.values import brief, check_count, check_duration
 
 if TYPE_CHECKING:
     from clearway.worker.context import Context
@@ -54,7 +56,7 @@ class Settings:
     def __post_init__(self) -> None:
         check_duration(self.default_deadline, "default_deadline", zero=True)
         check_duration(self.retention, "retention", zero=True)
-        check_duration(self.lease_timeout, "lease_timeout")
+        check_duration(self.lease_timeout, "lease_timeout", most=MAX_LEASE_TIMEOUT)
         check_count(self.max_progress_count, "max_progress_count")
         check_count(self.max_pickups, "max_pickups")
         check_attempt_options(self.retry, self.timeout)
@@ -109,12 +111,22 @@ class Runtime:
 
     def find(self, name: str) -> Registration | None:
         if name not in self.handlers and name not in self.unknown:
-            if registration := self.resolve(name):
+            if registration := self._look_up(name):
                 self.handlers[name] = registration
                 self._resolved.add(name)
             else:
                 self.unknown.append(name)
         return self.handlers.get(name)
+
+    def _look_up(self, name: str) -> Registration | None:
+        try:
+            return self.resolve(name)
+        except SystemExit:  # As a script does when it is imported.
+            logger.warning("Goals of %s are left to other workers: its module exits", brief(name))
+            return None
+
+    def aliases(self, name: str) -> list[str]:
+        return [key for key, found in list(self.handlers.items()) if key != name == found.name]
 
     def is_declared(self, name: str) -> bool:
         return name in self.handlers and name not in self._resolved
@@ -165,5 +177,8 @@ def run_callbacks(callbacks: Iterable[Callable[[], object]]) -> None:
     for callback in callbacks:
         try:
             callback()
-        except (Exception, SystemExit):
+        except BaseException as error:
+            on_main_thread = threading.current_thread() is threading.main_thread()
+            if isinstance(error, KeyboardInterrupt) and on_main_thread:
+                raise  # Only there can it be a Ctrl-C.
             logger.exception("A callback failed after the commit, which stands")

@@ -15,10 +15,10 @@ from clearway.db.database import Database
 from clearway.db.settling import Step, Steps
 from clearway.db.sql import Select
 from clearway.errors import DatabaseUnavailableError, SchemaError
-from clearway.goals import timers
+from clearway.goals import schedules, timers
 from clearway.goals.steps import EXPIRE_WORKERS, goal_steps
 from clearway.values import MICROSECOND, SECOND
-from clearway.worker import periodic
+from clearway.worker import ticking
 from clearway.worker.runtime import Runtime
 
 POLL_SECONDS = 1.0
@@ -32,7 +32,7 @@ logger = logging.getLogger("clearway")
 def activate(runtime: Runtime, database: Database, *, starting: bool = True) -> None:
     """Store the app's consumers and schedules as the active ones."""
     catalog.activate(database, runtime.consumers, revive=starting)
-    periodic.activate(database, runtime.periodics, starting=starting)
+    ticking.activate(runtime, database, starting=starting)
 
 
 class Settler:
@@ -43,7 +43,7 @@ class Settler:
         self.steps = Steps(
             [
                 *goal_steps(runtime.limits, runtime.sparing()),
-                Step("tick", periodic.ticks_due, partial(periodic.tick, runtime.periodics)),
+                Step("tick", schedules.ticks_due, partial(ticking.tick, runtime)),
                 *asset_steps(
                     runtime.consumers, runtime.settings.default_deadline, runtime.announce
                 ),
@@ -98,7 +98,7 @@ class Settler:
             changed = step.run(self.runtime.database, self.params)
         except (DatabaseUnavailableError, SchemaError):
             raise
-        except Exception as error:
+        except BaseException as error:  # Steps call users' mappers, which may even exit.
             log_trouble(f"The step {step.name!r}", error)
             self._paused_until[step.name] = time.monotonic() + FAILED_STEP_PAUSE
             return False
