@@ -4,7 +4,11 @@ from pathlib import Path
 
 INSTALLED_APPS = ["clearway.django", "shop"]
 DATABASES = {
-    "default": {"ENGINE": "django.db.backends.sqlite3", "NAME": Path(__file__).parent / "shop.db"}
+    "default": {
+        "ENGINE": "django.db.backends.sqlite3",
+        "NAME": Path(__file__).parent / "shop.db",
+        "OPTIONS": {"transaction_mode": "IMMEDIATE"},  # Views then wait for the worker's writes.
+    }
 }
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 EMAIL_BACKEND = "django.core.mail.backends.console.EmailBackend"

@@ -25,6 +25,7 @@ def manage(url, *args):
     return done.stdout + done.stderr
 
 
-def run_tests(url, module):
-    """Run a module with Django's test runner, which makes a test database of its own."""
-    assert "\nOK" in manage(url, "test", "--noinput", module)
+def shell(url, script, *options):
+    """Run a script, in which `call` is `call_command`."""
+    prelude = "from django.core.management import call_command as call\n"
+    return manage(url, "shell", "--verbosity=0", *options, "-c", prelude + script)

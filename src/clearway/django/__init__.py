@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from clearway.app import App
 
     app: App
+    """The project's `App`, made from its settings at first use."""
 else:
 
     def __getattr__(name: str) -> Any:

@@ -13,14 +13,22 @@ from django.db.models import OuterRef, QuerySet, Subquery
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html, format_html_join
+from django.utils.timezone import localtime
 from django.views.decorators.http import require_POST
 
 from clearway.assets.reading import get_run
-from clearway.django.admin_lists import EngineAdmin, by_age, by_name, by_neighbour, neighbour_ids
-from clearway.django.conf import database_alias
+from clearway.django.admin_lists import (
+    EngineAdmin,
+    StateFilter,
+    by_age,
+    by_name,
+    by_neighbour,
+    neighbour_ids,
+)
 from clearway.django.models import Event, Goal, GoalState, Run
 from clearway.django.project import get_app
 from clearway.errors import ClearwayError
+from clearway.goals.rules import FINISHED, STOPPED
 from clearway.values import storable
 
 VERBS = {"retry": "Retried", "block": "Blocked", "unblock": "Unblocked", "cancel": "Cancelled"}
@@ -52,6 +60,18 @@ def _link(site: EngineAdmin, model: str, id_: UUID, label: object) -> str:
     return format_html('<a href="{}">{}</a>', _url(site, f"{model}_change", id_), label)
 
 
+def _verbs_for(state: str) -> list[str]:
+    """The actions that may change a goal in this state."""
+    is_held = state in (GoalState.WAITING_FOR_DATE, GoalState.NOT_GOING_TO_HAPPEN_SOON)
+    offered = {
+        "retry": state in STOPPED or is_held,
+        "block": state not in FINISHED and state != GoalState.BLOCKED,
+        "unblock": state == GoalState.BLOCKED,
+        "cancel": state not in (GoalState.ACHIEVED, GoalState.CANCELLED),
+    }
+    return [verb for verb in VERBS if offered[verb]]
+
+
 def _action(verb: str) -> Any:
     @admin.action(description=f"{verb.title()} selected goals", permissions=["steer"])
     def act(self: GoalAdmin, request: HttpRequest, queryset: QuerySet[Goal]) -> None:
@@ -68,9 +88,11 @@ def _action(verb: str) -> Any:
 
 @admin.register(Goal)
 class GoalAdmin(EngineAdmin):
-    list_display = ("id", "handler", "state", "queue", "attempts", "created_at", "last_error")
+    """Goals, with the actions that `change_goal` permits."""
+
+    list_display = ("short_id", "handler", "state", "queue", "attempts", "created_at", "last_error")
     list_filter = (
-        "state",
+        StateFilter,
         by_age("created_at"),
         by_name("queue"),
         by_name("handler"),
@@ -83,10 +105,10 @@ class GoalAdmin(EngineAdmin):
     actions = tuple(VERBS)
     fieldsets = (
         (None, {"fields": ("id", "handler", "queue", "state", "why", "error")}),
+        ("History", {"fields": ("attempts", "ended_attempts")}),
         ("Call", {"fields": ("show_args", "show_kwargs", "show_result")}),
         ("Times", {"fields": ("created_at", "precondition_date", "deadline", "finished_at")}),
         ("Graph", {"fields": ("waits_for", "preconditions", "dependents")}),
-        ("History", {"fields": ("attempts", "ended_attempts")}),
     )
     retry, block, unblock, cancel = map(_action, VERBS)
     show_args, show_kwargs, show_result = map(_document, bulky_fields)
@@ -131,8 +153,9 @@ class GoalAdmin(EngineAdmin):
         self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
     ) -> HttpResponse:
         goal = context["original"]
-        if self.has_steer_permission(request) and goal.state != GoalState.ACHIEVED:
-            context["steering"] = [(v, _url(self, "goal_steer", goal.id, v)) for v in VERBS]
+        if self.has_steer_permission(request):
+            verbs = _verbs_for(goal.state)
+            context["steering"] = [(v, _url(self, "goal_steer", goal.id, v)) for v in verbs]
         return super().render_change_form(request, context, *args, **kwargs)
 
     def last_error(self, goal: Goal) -> str:
@@ -168,7 +191,7 @@ class GoalAdmin(EngineAdmin):
 
     def _neighbours(self, relation: str, goal: Goal) -> str:
         ids = list(neighbour_ids(relation, goal.id)[: MOST_LISTED + 1])
-        found = Goal.objects.using(database_alias()).filter(id__in=ids[:MOST_LISTED])
+        found = Goal.objects.filter(id__in=ids[:MOST_LISTED])
         lines = [_link(self, "goal", one.id, one) for one in found.only("handler", "state")]
         if len(ids) > MOST_LISTED:
             url = f"{_url(self, 'goal_changelist')}?{relation}_of={goal.id}"
@@ -186,7 +209,7 @@ class GoalAdmin(EngineAdmin):
                 attempt.number,
                 attempt.outcome,
                 attempt.worker,
-                f"{attempt.started_at:%Y-%m-%d %H:%M:%S} UTC",
+                f"{localtime(attempt.started_at):%Y-%m-%d %H:%M:%S %Z}",
                 f"{attempt.duration.total_seconds():.3f}",
                 _text("\n\n".join(filter(None, [attempt.message, attempt.traceback]))),
             )
@@ -199,12 +222,14 @@ class GoalAdmin(EngineAdmin):
 
 @admin.register(Run)
 class RunAdmin(EngineAdmin):
-    list_display = ("id", "consumer", "partition_key", "fired_at", "its_goal")
+    """Runs that have fired, with their goals and events."""
+
+    list_display = ("short_id", "consumer", "partition_key", "fired_at", "its_goal")
     list_filter = (by_age("fired_at"), by_name("consumer"))
     search_fields = ("consumer", "partition_key")
     search_help_text = "An id, or a part of a consumer's name or of a key"
     bulky_fields = ("missing",)
-    fields = (*list_display, "partition_date", "events", "show_missing")
+    fields = ("id", *list_display[1:], "partition_date", "events", "show_missing")
     show_missing = _document("missing")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
@@ -236,10 +261,12 @@ class RunAdmin(EngineAdmin):
 
 @admin.register(Event)
 class EventAdmin(EngineAdmin):
-    list_display = ("id", "asset", "partition_key", "partition_date", "created_at")
+    """Assets' events."""
+
+    list_display = ("short_id", "asset", "partition_key", "partition_date", "created_at")
     list_filter = (by_age("created_at"), by_name("asset"))
     search_fields = ("asset", "partition_key")
     search_help_text = "An id, or a part of an asset's name or of a key"
     bulky_fields = ("extra",)
-    fields = (*list_display, "show_extra")
+    fields = ("id", *list_display[1:], "show_extra")
     show_extra = _document("extra")

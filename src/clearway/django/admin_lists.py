@@ -14,9 +14,10 @@ from django.core.paginator import Paginator
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest
 from django.utils import timezone
+from django.utils.html import format_html
 
-from clearway.django.conf import database_alias
-from clearway.django.models import GoalDependency
+from clearway.db.schema import ASIDE
+from clearway.django.models import Goal, GoalDependency, GoalState
 
 if TYPE_CHECKING:
     ModelAdmin = admin.ModelAdmin[Any]
@@ -26,6 +27,8 @@ else:
 BEFORE = "id__lt"
 SAMPLED_ROWS, MOST_CHOICES, MOST_COUNTED = 1_000, 30, 10_000
 AGES = {"hour": timedelta(hours=1), "day": timedelta(days=1), "week": timedelta(weeks=1)}
+_INDEXED = {"running": "leased = true", "waiting_for_worker": "state = 'waiting_for_worker'"}
+"""SQLite uses a partial index only for a query that repeats its condition."""
 
 
 def as_id(text: str) -> UUID | None:
@@ -68,6 +71,27 @@ class CappedPaginator(Paginator):  # type: ignore[type-arg]
         return int(rows.order_by().values("pk")[:MOST_COUNTED].count())
 
 
+class StateFilter(admin.SimpleListFilter):
+    """A rare state is read from its index. A common one fills a page sooner from the newest row."""
+
+    title = parameter_name = "state"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return list(GoalState.choices)
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        if not (state := self.value()):
+            return queryset
+        if state not in GoalState.values:
+            raise IncorrectLookupParameters(state)
+        if state == GoalState.ACHIEVED:
+            return queryset.filter(state=state)
+        indexed = _INDEXED.get(state, ASIDE)
+        ids = Goal.objects.filter(state=state).extra(where=[indexed]).order_by().values("id")
+        is_common = ids[MOST_COUNTED:].exists()
+        return queryset.filter(state=state) if is_common else queryset.filter(id__in=ids)
+
+
 def by_name(field: str) -> type[admin.SimpleListFilter]:
     """Offer the names in the newest rows. Any other works in the address, or as a search."""
 
@@ -108,8 +132,7 @@ def neighbour_ids(relation: str, goal_id: UUID) -> QuerySet[Any, Any]:
     """The ids of a goal's "preconditions" or "dependents", in no order."""
     ends = ("dependent_goal", "precondition_goal")
     near, far = ends if relation == "preconditions" else ends[::-1]
-    edges = GoalDependency._default_manager.using(database_alias())
-    return edges.filter(**{near: goal_id}).values_list(far, flat=True)
+    return GoalDependency.objects.filter(**{near: goal_id}).values_list(far, flat=True)
 
 
 def by_neighbour(relation: str) -> type[admin.SimpleListFilter]:
@@ -148,8 +171,10 @@ class EngineAdmin(ModelAdmin):
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
 
-    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
-        return super().get_queryset(request).using(database_alias())
+    @admin.display(description="id")
+    def short_id(self, row: Any) -> str:
+        """An id begins with its time, so it is the end that tells neighbours apart."""
+        return format_html('<span title="{}" class="nowrap">…{}</span>', row.id, row.id.hex[-6:])
 
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
         return NewestFirst

@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import threading
-import time
 from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
 from django.apps import apps
 from django.db import transaction
 
 from clearway import testing
-from clearway.django import conf, paths
-from clearway.django.database import ambient_connection
+from clearway.django import conf, listening, paths
+from clearway.django.connections import ambient_connection
 from clearway.django.fields import aware, for_django
 from clearway.django.project import get_app
-from clearway.errors import ClearwayError, InvalidInputError
+from clearway.errors import InvalidInputError
 from clearway.goals import model
-from clearway.goals.model import AllDone
 from clearway.goals.rules import FAILED
 from clearway.handlers import Handler
 from clearway.values import new_id, to_datetime
@@ -28,22 +26,7 @@ from clearway.worker.inline import work_inline
 if TYPE_CHECKING:
     from clearway.django.models import Goal
 
-__all__ = [
-    "AllDone",
-    "RetryMeLater",
-    "RetryMeLaterException",
-    "block_goal",
-    "is_goal_completed",
-    "is_goal_error",
-    "is_goal_processing",
-    "schedule",
-    "unblock_retry_goal",
-    "wait",
-    "worker_turn",
-]
-
-POLL_SECONDS = 0.02
-_listening = threading.local()
+_FILLED_IN = ("id", "queue", "args", "kwargs", "deadline", "precondition_date", "created_at")
 
 
 class RetryMeLater(model.RetryMeLater):
@@ -66,7 +49,7 @@ class RetryMeLater(model.RetryMeLater):
 
 
 class RetryMeLaterException(model.RetryMeLaterException):
-    """The same, to be raised."""
+    """A `RetryMeLater` to be raised, with the same arguments."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         request = RetryMeLater(*args, **kwargs)
@@ -75,7 +58,7 @@ class RetryMeLaterException(model.RetryMeLaterException):
 
 
 def _goals() -> Any:
-    return apps.get_model("clearway", "Goal").objects.using(conf.database_alias())
+    return apps.get_model("clearway", "Goal").objects
 
 
 def _path(func: object) -> str:
@@ -126,21 +109,13 @@ def schedule(
         )
         plan._id = goal.id.hex
         (stored,) = get_app().schedule_many([plan])
-        for name in (
-            "id",
-            "queue",
-            "args",
-            "kwargs",
-            "deadline",
-            "precondition_date",
-            "created_at",
-        ):
+        for name in _FILLED_IN:
             value = getattr(stored, name)
             setattr(goal, name, for_django(value) if isinstance(value, datetime) else value)
         goal.state = stored.state.value
         goal._state.adding, goal._state.db = False, conf.database_alias()
         if listen:
-            vars(_listening)[goal.id.hex] = 0
+            listening.listen_to(goal.id)
         return goal
 
     unsaved = _goals().model(
@@ -159,32 +134,6 @@ def schedule(
         unsaved, precondition_goals, listen=listen
     )
     return goal
-
-
-class Notification(NamedTuple):
-    channel: str
-    payload: str
-    """The goal's state."""
-
-
-def wait(timeout: timedelta | None = None) -> Notification:
-    """Wait for the next attempt of a goal that this thread scheduled with `listen=True`."""
-    seen: dict[str, int] = vars(_listening)
-    give_up_at = time.monotonic() + (float("inf") if timeout is None else timeout.total_seconds())
-    while seen:
-        found = {goal.id.hex: goal for goal in _goals().filter(id__in=list(seen))}
-        for id_, attempts in list(seen.items()):
-            if (goal := found.get(id_)) is None:
-                del seen[id_]  # It was rolled back, or purged.
-            elif goal.attempts > attempts and goal.state != model.GoalState.RUNNING:
-                seen[id_] = goal.attempts
-                if goal.state == model.GoalState.ACHIEVED:
-                    del seen[id_]
-                return Notification(f"goal_progress_{id_}", goal.state)
-        if time.monotonic() >= give_up_at:
-            raise TimeoutError(f"no goal has made progress within {timeout}")
-        time.sleep(POLL_SECONDS)
-    raise ClearwayError("there is nothing to wait for: schedule a goal with listen=True")
 
 
 def block_goal(goal_id: UUID) -> Goal:
@@ -217,7 +166,7 @@ def _with_the_commit(action: Callable[[Goal], model.Goal], goal: Goal) -> Goal:
 
 
 def is_goal_completed(goal: Goal | None) -> bool:
-    """None counts: it is what a reference to a purged goal becomes."""
+    """Whether the goal is achieved. None counts: a reference to a purged goal becomes that."""
     return goal is None or goal.state == model.GoalState.ACHIEVED
 
 

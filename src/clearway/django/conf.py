@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from datetime import timedelta
+from functools import cache
 from typing import Any
 
 from django.conf import settings
@@ -13,23 +16,56 @@ from django.utils.module_loading import import_string
 
 from clearway.app import App
 from clearway.goals.model import Retry
-from clearway.values import MAX_DURATION
+from clearway.values import MAX_DURATION, check_callback
 
 UNLIMITED = 2**31 - 1
+NO_URL = "sqlite:///unset"
+"""For an `App` or a `Database` that never connects to it."""
+
 _OWN = {"database", "handler_packages"}
 _ACCEPTED = _OWN | (inspect.signature(App).parameters.keys() - {"url", "connection_provider"})
+_MIDDLEWARE = ("middleware", "schedule_middleware")
+_TRANSLATIONS: dict[str, tuple[str, Callable[[Any], Any]]] = {
+    "GOALS_DEFAULT_DEADLINE_SECONDS": ("default_deadline", lambda n: timedelta(seconds=n)),
+    "GOALS_RETENTION_SECONDS": (
+        "retention",
+        lambda n: MAX_DURATION if n is None else timedelta(seconds=n),
+    ),
+    "GOALS_TIME_LIMIT_SECONDS": ("timeout", lambda n: timedelta(seconds=n) if n else None),
+    "GOALS_GIVE_UP_AT": ("retry", lambda n: Retry(attempts=n)),
+    "GOALS_MAX_PROGRESS_COUNT": ("max_progress_count", lambda n: n or UNLIMITED),
+    "GOALS_MAX_PICKUPS": ("max_pickups", lambda n: n or UNLIMITED),
+}
 
 
+@contextmanager
+def blaming(setting: str) -> Iterator[None]:
+    """Name the setting in whatever is wrong with its value."""
+    try:
+        yield
+    except (ImportError, OverflowError, TypeError, ValueError) as error:
+        raise ImproperlyConfigured(f"{setting}: {error}") from error
+
+
+@cache
 def _given() -> dict[str, Any]:
-    given = {key.lower(): value for key, value in getattr(settings, "CLEARWAY", {}).items()}
+    if not isinstance(setting := getattr(settings, "CLEARWAY", {}), Mapping):
+        raise ImproperlyConfigured("CLEARWAY must be a dict")
+    given = {str(key).lower(): value for key, value in setting.items()}
     if unknown := given.keys() - _ACCEPTED:
         known = ", ".join(sorted(key.upper() for key in _ACCEPTED))
         raise ImproperlyConfigured(f"CLEARWAY has no key {min(unknown).upper()}; it takes {known}")
-    if isinstance(given.get("handler_packages"), str):
-        raise ImproperlyConfigured('CLEARWAY["HANDLER_PACKAGES"] must be a list of packages')
-    if given.get("database", DEFAULT_DB_ALIAS) not in settings.DATABASES:
+    for key in ("handler_packages", *_MIDDLEWARE):
+        if not isinstance(given.get(key, ()), list | tuple):
+            raise ImproperlyConfigured(f'CLEARWAY["{key.upper()}"] must be a list')
+    if given.get("database", DEFAULT_DB_ALIAS) not in [DEFAULT_DB_ALIAS, *settings.DATABASES]:
         raise ImproperlyConfigured('CLEARWAY["DATABASE"] must be an alias in DATABASES')
     return given
+
+
+def forget() -> None:
+    """A test has overridden the settings."""
+    _given.cache_clear()
 
 
 def database_alias() -> str:
@@ -43,31 +79,34 @@ def handler_packages() -> list[str]:
 
 def app_options() -> dict[str, Any]:
     """The arguments for `App`. `CLEARWAY` wins over `GOALS_*`, where None means no limit."""
-    translations: dict[str, tuple[str, Any]] = {
-        "DEFAULT_DEADLINE_SECONDS": ("default_deadline", lambda n: timedelta(seconds=n)),
-        "RETENTION_SECONDS": (
-            "retention",
-            lambda n: MAX_DURATION if n is None else timedelta(seconds=n),
-        ),
-        "TIME_LIMIT_SECONDS": ("timeout", lambda n: timedelta(seconds=n) if n else None),
-        "GIVE_UP_AT": ("retry", lambda n: Retry(attempts=n)),
-        "MAX_PROGRESS_COUNT": ("max_progress_count", lambda n: n or UNLIMITED),
-        "MAX_PICKUPS": ("max_pickups", lambda n: n or UNLIMITED),
-    }
-    options = {
-        option: convert(getattr(settings, f"GOALS_{name}"))
-        for name, (option, convert) in translations.items()
-        if hasattr(settings, f"GOALS_{name}")
-    }
-    options |= {key: value for key, value in _given().items() if key not in _OWN}
-    for key in ("middleware", "schedule_middleware"):
-        options[key] = [import_string(m) if isinstance(m, str) else m for m in options.get(key, ())]
+    options = {}
+    for name, (option, convert) in _TRANSLATIONS.items():
+        if hasattr(settings, name):
+            with blaming(name):
+                options[option] = _checked(option, convert(getattr(settings, name)))
+    for option, value in _given().items():
+        if option not in _OWN:
+            with blaming(f'CLEARWAY["{option.upper()}"]'):
+                options[option] = _checked(option, value)
     return options
 
 
+def _checked(option: str, value: Any) -> Any:
+    if option in _MIDDLEWARE:
+        found = [import_string(entry) if isinstance(entry, str) else entry for entry in value]
+        value = [check_callback(entry, "middleware") for entry in found]
+    App(NO_URL, **{option: value})
+    return value
+
+
+def goals_middleware(setting: str) -> list[Any]:
+    """Middleware in the manner of django-goals. That package's own has no work left to do."""
+    paths = getattr(settings, setting, ())
+    with blaming(setting):
+        return [import_string(path) for path in paths if not path.startswith("django_goals.")]
+
+
 def wrap_in(setting: str, core: Any) -> Any:
-    """Apply django-goals middleware. That package's own has no work left to do."""
-    for path in reversed(getattr(settings, setting, ())):
-        if not path.startswith("django_goals."):
-            core = import_string(path)(core)
+    for middleware in reversed(goals_middleware(setting)):
+        core = middleware(core)
     return core

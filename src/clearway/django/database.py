@@ -6,65 +6,28 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-import sqlalchemy as sa
-from django.core import mail
-from django.db import connections
+from django.db import DEFAULT_DB_ALIAS
 from django.db.transaction import atomic
 
 from clearway.db import migrations, urls
 from clearway.db.database import Database
 from clearway.db.dialect import Dialect
 from clearway.db.transaction import Transaction
-from clearway.django.conf import database_alias
+from clearway.django.conf import NO_URL, database_alias
+from clearway.django.connections import django_connection, is_under_test, url_of
 from clearway.errors import ConfigurationError, SchemaError
 
-_NOT_FOR_LIBPQ = {"pool", "isolation_level", "server_side_binding", "prepare_threshold"}
 
-
-def django_connection() -> Any:
-    return connections[database_alias()]
-
-
-def url_of(connection: Any) -> sa.URL:
-    given = connection.settings_dict
-    name, options = str(given["NAME"]), dict(given["OPTIONS"])
-    if connection.vendor == "sqlite":
-        return sa.URL.create("sqlite", database=name)
-    if connection.vendor == "postgresql":
-        scheme = "postgresql"
-        if role := options.pop("assume_role", None):
-            options["options"] = f"{options.get('options', '')} -c role={role}"
-        query = {
-            key: str(value)
-            for key, value in options.items()
-            if key not in _NOT_FOR_LIBPQ and isinstance(value, str | int)
-        }
-    elif connection.vendor == "mysql":
-        scheme = "mysql"
-        if "read_default_file" in options and not name:
-            raise ConfigurationError("Clearway needs the database's NAME in DATABASES")
-        query = {key: str(options[key]) for key in ("read_default_file",) if key in options}
-        query |= {f"ssl_{key}": str(value) for key, value in (options.get("ssl") or {}).items()}
-    else:
-        raise ConfigurationError(f"Clearway does not run on {connection.vendor}")
-    host = given["HOST"] or None
-    if host and host.startswith("/"):
-        query["unix_socket" if scheme == "mysql" else "host"], host = host, None
-    port = int(given["PORT"]) if given["PORT"] else None
-    user, password = given["USER"] or None, given["PASSWORD"] or None
-    return sa.URL.create(scheme, user, password, host, port, name or None, query)
-
-
-def _under_test() -> bool:
-    """Django's test runner, and pytest-django, put an outbox there."""
-    return hasattr(mail, "outbox")
+def _migrate_command() -> str:
+    alias = database_alias()
+    return f"run `manage.py migrate{'' if alias == DEFAULT_DB_ALIAS else f' --database {alias}'}`"
 
 
 class DjangoDatabase(Database):
     """It follows `DATABASES`, whose name Django's test runner changes."""
 
     def __init__(self, patience: float) -> None:
-        super().__init__("sqlite:///unset", patience=patience)
+        super().__init__(NO_URL, patience=patience)
         self._name: object = None
         self._dialect: Dialect | None = None
 
@@ -95,10 +58,10 @@ class DjangoDatabase(Database):
             if connection.is_in_memory_db() or (raw is not None and raw.in_transaction):
                 return True
         # A connection of the engine's own would also keep the test database from being dropped.
-        return _under_test()
+        return is_under_test()
 
     def migrate(self) -> list[int]:
-        raise ConfigurationError("in Django, run `manage.py migrate`")
+        raise ConfigurationError(f"in Django, {_migrate_command()}")
 
     def check_schema(self) -> None:
         self.follow_settings()
@@ -114,7 +77,7 @@ class DjangoDatabase(Database):
             else:
                 super().check_schema()
         except SchemaError as error:
-            advice = str(error).replace(migrations.ADVICE, "run `manage.py migrate`")
+            advice = str(error).replace(migrations.ADVICE, _migrate_command())
             raise SchemaError(advice) from None
 
     @contextmanager
@@ -141,10 +104,3 @@ class DjangoDatabase(Database):
         if getattr(given, "alias", None) == database_alias():
             return self.borrowed(writing=True)
         return super().joining(given)
-
-
-def ambient_connection() -> Any:
-    """Django's connection while it is in a transaction."""
-    connection = django_connection()
-    is_open = connection.connection is not None
-    return connection if is_open and not connection.get_autocommit() else None

@@ -8,6 +8,7 @@ from typing import Any
 from django.conf import settings
 from django.db import models
 from django.utils import timezone
+from django.utils.timezone import get_default_timezone
 
 from clearway.values import MICROSECOND, to_datetime, to_micros, unpack
 
@@ -62,10 +63,14 @@ class SpanField(models.DurationField):
 
 
 def aware(moment: Any) -> Any:
-    """Without USE_TZ, Django's datetimes are naive, in its own time zone."""
+    """Without USE_TZ, Django's datetimes are naive, in `TIME_ZONE`, whichever zone is active."""
     is_naive = isinstance(moment, datetime) and timezone.is_naive(moment)
-    return timezone.make_aware(moment) if is_naive and not settings.USE_TZ else moment
+    return (
+        timezone.make_aware(moment, get_default_timezone())
+        if is_naive and not settings.USE_TZ
+        else moment
+    )
 
 
 def for_django(moment: datetime) -> datetime:
-    return moment if settings.USE_TZ else timezone.make_naive(moment)
+    return moment if settings.USE_TZ else timezone.make_naive(moment, get_default_timezone())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any
 
 from django.db.transaction import atomic, set_rollback
@@ -11,11 +12,13 @@ from django.db.transaction import atomic, set_rollback
 from clearway.db.dialect import Connection
 from clearway.db.hosted import HostedTransaction
 from clearway.db.sqlite_connection import is_read
-from clearway.django.database import django_connection
+from clearway.django.connections import django_connection, drop_broken, recycle
 from clearway.errors import ConfigurationError, TransactionError
+from clearway.worker.attempt import Attempt
+from clearway.worker.runtime import run_callbacks
 from clearway.worker.units import Unit
 
-_TAG = {"postgresql": "SET LOCAL application_name = '{}'", "mysql": "DO GET_LOCK('{}', 0)"}
+_READ_COMMITTED = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED"
 
 
 class DjangoTransaction(HostedTransaction):
@@ -29,13 +32,14 @@ class DjangoTransaction(HostedTransaction):
         self._django: Any = None
         self._block = ExitStack()
         self._earlier_callbacks = 0
-        self._tagged = self._victim = False
+        self._tagged = self._victim = self._nested = False
 
     def enter(self) -> None:
         if self._django is not None:
             return
         self.database.check_schema()
         self._django = django = django_connection()
+        self._nested = django.in_atomic_block
         # SQLite's BEGIN waits for the first write, so that reading holds up no writer.
         if django.vendor == "sqlite":
             django._start_transaction_under_autocommit = lambda: None
@@ -44,7 +48,19 @@ class DjangoTransaction(HostedTransaction):
         finally:
             vars(django).pop("_start_transaction_under_autocommit", None)
         self._block.enter_context(django.execute_wrapper(self._execute))
+        if django.vendor == "mysql":  # `callproc` goes round the wrapper.
+            django.create_cursor = partial(self._create_cursor, django.create_cursor)
+            self._block.callback(vars(django).pop, "create_cursor", None)
         self._connection, self._earlier_callbacks = django.connection, len(django.run_on_commit)
+
+    def _create_cursor(self, create: Any, name: str | None = None) -> Any:
+        self._open(writing=True)
+        return create(name)
+
+    def _is_used_unseen(self) -> bool:
+        """`copy`, `callproc` and psycopg's own cursors go round the wrapper."""
+        is_postgresql = self._django.vendor == "postgresql"
+        return bool(is_postgresql and self._connection.info.transaction_status.name != "IDLE")
 
     def _execute(self, execute: Any, sql: str, params: Any, many: bool, context: Any) -> Any:
         only_reads = self._django.vendor == "sqlite" and is_read(sql) and not self._unit.wrote
@@ -71,10 +87,22 @@ class DjangoTransaction(HostedTransaction):
             if django.vendor == "sqlite" and not raw.in_transaction:
                 raw.execute("BEGIN IMMEDIATE")
             elif django.vendor != "sqlite" and not self.database.is_borrowed:
-                raw.cursor().execute(_TAG[django.vendor].format(self.tag))
-                self._tagged = True
+                self._set_up_session()
             self._begin()
         return self._connection
+
+    def _set_up_session(self) -> None:
+        """Tag it. The goal's own row changes under a handler, so an old snapshot will not do."""
+        django, cursor = self._django, self._connection.cursor()
+        if django.vendor == "postgresql":
+            tagging = f"SET LOCAL application_name = '{self.tag}'"
+            is_late = self._nested or self._is_used_unseen()
+            cursor.execute(tagging if is_late else f"{_READ_COMMITTED}; {tagging}")
+            return
+        if django.isolation_level != "read committed" and not self._nested:
+            cursor.execute(_READ_COMMITTED)
+        cursor.execute(f"DO GET_LOCK('{self.tag}', 0)")
+        self._tagged = True
 
     def session(self) -> Any:
         raise ConfigurationError("in Django, use the ORM: it is in the handler's transaction")
@@ -104,10 +132,14 @@ class DjangoTransaction(HostedTransaction):
                 "a database error was caught and not raised again, which has broken the "
                 "transaction; put transaction.atomic() around a statement that may fail"
             )
+        if not self.begun and self._is_used_unseen():
+            self._open(writing=True)
         # They are to run after the goal's commit, which may be a batch's.
         for _, callback, _ in django.run_on_commit[self._earlier_callbacks :]:
             self._unit.on_commit(callback)
         del django.run_on_commit[self._earlier_callbacks :]
+        if self._unit.callbacks and isinstance(self._unit, Attempt):
+            self._unit.callbacks = [recycle, *self._unit.callbacks, recycle]  # In any thread.
 
     def look_for_escape(self) -> None:
         """Django itself refuses a commit inside `atomic()`."""
@@ -115,6 +147,18 @@ class DjangoTransaction(HostedTransaction):
     def commit(self) -> None:
         self._connection = None
         self._block.close()
+        blocks = self._django.atomic_blocks if self._nested else ()
+        if blocks and not blocks[-1]._from_testcase and not isinstance(self._unit, Attempt):
+            # That was a savepoint of `app.transaction`. The real commit is the caller's.
+            self._django.on_commit(partial(run_callbacks, self._unit.callbacks))
+            self._unit.callbacks = ()
+
+    def close(self) -> None:
+        super().close()
+        if isinstance(self._unit, Attempt):
+            recycle()
+        else:
+            drop_broken()
 
     def abort(self) -> None:
         self._closed = True
@@ -131,8 +175,6 @@ class DjangoTransaction(HostedTransaction):
             if self._connection is not None:
                 set_rollback(True, django.alias)
             self._block.close()
-            if self._tagged and django.vendor == "mysql":
+            if self._tagged:
                 django.connection.cursor().execute(f"DO RELEASE_LOCK('{self.tag}')")
         self._connection = None
-        if django.errors_occurred and not django.in_atomic_block:
-            django.close_if_unusable_or_obsolete()

@@ -14,7 +14,7 @@ from django.db.transaction import atomic
 
 from clearway.db import schema
 from clearway.db.transaction import Transaction
-from clearway.django.database import django_connection
+from clearway.django.connections import django_connection
 from clearway.django.project import get_app
 from clearway.errors import ConfigurationError
 from clearway.goals import importing

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, NoReturn
+from typing import Any
 
 from django.db import models
 
 from clearway.django.compat import (
-    AllDone,
     RetryMeLater,
     RetryMeLaterException,
     block_goal,
@@ -18,9 +17,10 @@ from clearway.django.compat import (
     unblock_retry_goal,
     worker_turn,
 )
-from clearway.django.fields import IdField, JsonField, MomentField, NameField, SpanField
-from clearway.errors import ClearwayError
+from clearway.django.fields import JsonField, MomentField, NameField, SpanField
+from clearway.django.rows import EngineRow
 from clearway.goals import model
+from clearway.goals.model import AllDone
 
 __all__ = [
     "AllDone",
@@ -48,7 +48,10 @@ __all__ = [
 def _choices(enum: Any) -> Any:
     """The same members as Django's `TextChoices`. They equal the engine's, as strings."""
     choices: Any = models.TextChoices
-    return choices(enum.__name__, [(member.name, member.value) for member in enum], module=__name__)
+    members = [(member.name, member.value) for member in enum]
+    made = choices(enum.__name__, members, module=__name__)
+    made.__doc__ = enum.__doc__
+    return made
 
 
 GoalState = _choices(model.GoalState)
@@ -60,19 +63,6 @@ def _link(to: Any, column: str, related_name: str) -> Any:
     return models.ForeignKey(
         to, models.DO_NOTHING, db_column=column, db_constraint=False, related_name=related_name
     )
-
-
-class EngineRow(models.Model):
-    id = IdField(primary_key=True, editable=False)
-
-    class Meta:
-        abstract = True
-
-    def save(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise ClearwayError("Clearway writes these rows itself: use schedule and the app's actions")
-
-    def delete(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise ClearwayError("Retention deletes these rows. To stop a goal, cancel it")
 
 
 class Goal(EngineRow):
@@ -99,7 +89,6 @@ class Goal(EngineRow):
         through_fields=("dependent_goal", "precondition_goal"),
         related_name="dependent_goals",
     )
-    objects: ClassVar[models.Manager[Goal]] = models.Manager()
 
     class Meta:
         managed = False
@@ -111,15 +100,18 @@ class Goal(EngineRow):
 
     @property
     def instructions(self) -> dict[str, Any] | None:
+        """The `args` and `kwargs` that were given, or None if there are neither."""
         given = {"args": self.args, "kwargs": self.kwargs}
         return {name: value for name, value in given.items() if value} or None
 
     @property
     def preconditions_mode(self) -> Any:
+        """Whether it waits for all of its preconditions, or for any."""
         return PreconditionsMode.ANY if self.any_mode else PreconditionsMode.ALL
 
     @property
     def precondition_failure_behavior(self) -> Any:
+        """Whether a failed precondition holds it back, or counts as met."""
         behavior = PreconditionFailureBehavior
         return behavior.PROCEED if self.proceeds else behavior.BLOCK
 
@@ -171,6 +163,9 @@ class Event(EngineRow):
         ordering = ("-id",)
         default_permissions = ("view",)
 
+    def __str__(self) -> str:
+        return f"{self.asset} {self.partition_key or ''}".rstrip()
+
 
 class Run(EngineRow):
     """A consumer's run that has fired."""
@@ -188,6 +183,9 @@ class Run(EngineRow):
         ordering = ("-id",)
         default_permissions = ("view",)
 
+    def __str__(self) -> str:
+        return f"{self.consumer} {self.partition_key or ''}".rstrip()
+
 
 class GoalRelatedMixin(models.Model):
     """For a model that one goal processes. The goal may be purged once it is achieved."""
@@ -201,14 +199,17 @@ class GoalRelatedMixin(models.Model):
 
     @property
     def is_completed(self) -> bool:
+        """Whether the goal is achieved, or purged, or there was none."""
         return is_goal_completed(self.processed_goal)
 
     is_done = is_completed
 
     @property
     def is_processing(self) -> bool:
+        """Whether the goal is waiting or running."""
         return is_goal_processing(self.processed_goal)
 
     @property
     def is_error(self) -> bool:
+        """Whether the goal needs somebody to step in."""
         return is_goal_error(self.processed_goal)

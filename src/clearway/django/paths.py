@@ -16,7 +16,7 @@ from django.utils.module_loading import import_string
 
 from clearway.django import conf
 from clearway.errors import InvalidInputError
-from clearway.goals.model import DEFAULT_QUEUE, AllDone, RetryMeLater, RetryMeLaterException
+from clearway.goals.model import DEFAULT_QUEUE, AllDone, Retry, RetryMeLater, RetryMeLaterException
 from clearway.values import brief, printable, to_json
 from clearway.worker.context import Context
 from clearway.worker.runtime import Registration, Settings
@@ -82,12 +82,18 @@ def registration_for(path: str, settings: Settings) -> Registration | None:
             except RetryMeLaterException as yielded:
                 returned[0] = yielded.request
 
-        goal = Goal.objects.using(conf.database_alias()).get(id=context.id)
+        goal = Goal.objects.get(id=context.id)
         conf.wrap_in("GOALS_MIDDLEWARE", pursue)(goal, timezone.now(), pickup_monitor=None)
         return _storable(returned[0])
 
+    return registration(path, handler, settings, DEFAULT_QUEUE, settings.retry)
+
+
+def registration(
+    path: str, handler: Callable[..., Any], settings: Settings, queue: str, retry: Retry
+) -> Registration:
     timeout = None if settings.timeout is None else settings.timeout.total_seconds()
-    return Registration(path, handler, False, DEFAULT_QUEUE, settings.retry, timeout)
+    return Registration(path, handler, False, queue, retry, timeout)
 
 
 def _storable(value: Any) -> Any:

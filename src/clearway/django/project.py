@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
@@ -13,8 +13,10 @@ from django.core.signals import setting_changed
 from django.dispatch import receiver
 
 from clearway.app import App
+from clearway.assets.model import EventRow
 from clearway.django import conf
-from clearway.django.database import DjangoDatabase, ambient_connection
+from clearway.django.connections import ambient_connection, drop_broken, recycle
+from clearway.django.database import DjangoDatabase
 from clearway.django.hosted import DjangoTransaction
 from clearway.goals.retention import Sparing
 from clearway.worker.context import Context
@@ -40,6 +42,12 @@ class DjangoRuntime(Runtime):
     def host(self, unit: Unit) -> DjangoTransaction:
         return DjangoTransaction(unit, unit.flush)
 
+    def announce(self, rows: Sequence[EventRow]) -> None:
+        """Listeners may use the ORM in a thread that never runs an attempt."""
+        super().announce(rows)
+        if self.listeners:
+            drop_broken()
+
     def sparing(self) -> Sparing:
         from clearway.django.references import release_or_spare
 
@@ -50,21 +58,20 @@ class DjangoRuntime(Runtime):
 def _in_transaction(goal: Context) -> Iterator[None]:
     hosted = goal._attempt.transaction()
     assert isinstance(hosted, DjangoTransaction)
+    recycle()
     hosted.enter()
     yield
 
 
 def _settings() -> Settings:
     options = conf.app_options()
-    options["middleware"].insert(0, _in_transaction)
-    return App(
-        "sqlite:///unset", connection_provider=ambient_connection, **options
-    )._runtime.settings
+    options["middleware"] = [_in_transaction, *options.get("middleware", ())]
+    return App(conf.NO_URL, connection_provider=ambient_connection, **options)._runtime.settings
 
 
 @cache
 def get_app() -> App:
-    app, settings = App("sqlite:///unset"), _settings()
+    app, settings = App(conf.NO_URL), _settings()
     app._database = DjangoDatabase(settings.patience)
     app._runtime = DjangoRuntime(app._database, settings)
     return app
@@ -73,6 +80,7 @@ def get_app() -> App:
 @receiver(setting_changed)
 def _follow_override(setting: str, **details: Any) -> None:
     if setting == "CLEARWAY" or setting.startswith("GOALS_"):
+        conf.forget()
         runtime = get_app()._runtime
         runtime.settings = _settings()
         runtime.forget_resolved()

@@ -1,20 +1,21 @@
-"""The project's foreign keys to `Goal`: what retention does about them, and their check."""
+"""The project's foreign keys to `Goal`, and what retention does about them."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
 from typing import Any
 
-from django.core import checks
 from django.db import models, router
 
 from clearway.db.transaction import Transaction
 from clearway.django.conf import database_alias
-from clearway.django.database import django_connection
+from clearway.django.connections import django_connection
 from clearway.django.models import Goal
 
+_CLEARING = (models.SET_NULL, getattr(models, "DB_SET_NULL", models.SET_NULL))
 
-def _foreign_keys() -> list[Any]:
+
+def foreign_keys() -> list[Any]:
     relations: list[Any] = list(Goal._meta.get_fields(include_hidden=True))
     fields = [r.field for r in relations if r.auto_created and (r.one_to_many or r.one_to_one)]
     return [
@@ -33,12 +34,12 @@ def release_or_spare(tx: Transaction, doomed: Collection[str]) -> set[str]:
     """
     connection, ids, spared = django_connection(), list(doomed), set()
     quote, mark = connection.ops.quote_name, "?" if connection.vendor == "sqlite" else "%s"
-    for field in _foreign_keys() if ids else ():
+    for field in foreign_keys() if ids else ():
         meta = field.model._meta
         table, column = quote(meta.db_table), quote(field.column)
         keys = [quote(key.column) for key in meta.pk_fields]
         referring = f"FROM {table} WHERE {column} IN ({', '.join([mark] * len(ids))})"
-        if field.remote_field.on_delete is models.SET_NULL:
+        if field.remote_field.on_delete in _CLEARING:
             tx.cursor.execute(f"SELECT {', '.join(keys)} {referring}", ids)
             row = " AND ".join(f"{key} = {mark}" for key in keys)
             skip = "" if connection.vendor == "sqlite" else " FOR UPDATE SKIP LOCKED"
@@ -49,18 +50,3 @@ def release_or_spare(tx: Transaction, doomed: Collection[str]) -> set[str]:
         tx.cursor.execute(f"SELECT DISTINCT {column} {referring}", ids)
         spared |= {getattr(id_, "hex", id_) for (id_,) in tx.cursor.fetchall()}
     return spared
-
-
-def check_constraints(**options: Any) -> list[checks.CheckMessage]:
-    if django_connection().vendor != "mysql":
-        return []
-    return [
-        checks.Error(
-            "On MySQL, a foreign key constraint to Goal makes workers wait for your transactions.",
-            hint="Pass db_constraint=False.",
-            obj=field,
-            id="clearway.E001",
-        )
-        for field in _foreign_keys()
-        if field.db_constraint
-    ]

@@ -8,15 +8,17 @@ from typing import Any
 
 from django.conf import settings
 from django.core.management.base import BaseCommand, CommandError
-from django.db import connections
 
 from clearway.cli import cli
+from clearway.django.connections import close_before_fork
 from clearway.django.database import DjangoDatabase
 from clearway.django.project import get_app
 from clearway.errors import ClearwayError
 
 
 class EngineCommand(BaseCommand):
+    """A management command that is carried out by one of Clearway's."""
+
     def clearway(self, args: Sequence[str]) -> None:
         database = get_app()._database
         assert isinstance(database, DjangoDatabase)
@@ -24,9 +26,7 @@ class EngineCommand(BaseCommand):
         if args and args[0] == "worker":
             if database.is_borrowed:
                 raise CommandError("a worker cannot see this database; in tests, use worker_turn")
-            connections.close_all()  # Its processes are forked, and must open their own.
-            for connection in connections.all(initialized_only=True):
-                getattr(connection, "close_pool", lambda: None)()
+            close_before_fork()
             if limit := getattr(settings, "GOALS_MEMORY_LIMIT_MIB", None):
                 args = ["worker", "--memory-limit", str(limit), *args[1:]]
         out: Any = self.stdout._out

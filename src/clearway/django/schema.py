@@ -1,4 +1,4 @@
-"""Running Clearway's own migrations from Django's, on Django's connection."""
+"""Making and emptying Clearway's tables for Django's commands, on Django's connection."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from typing import Any
 
 from django.db.transaction import atomic
 
-from clearway.db import migrations, urls
+from clearway.db import migrations, schema, urls
 from clearway.django.conf import database_alias
-from clearway.django.database import url_of
+from clearway.django.connections import url_of
 
 _PROGRESS = """
 CREATE VIEW clearway_progress AS
@@ -38,3 +38,13 @@ def migrate_to(version: int, apps: object, editor: Any) -> None:
                 cursor.execute(statement)
         cursor.execute("DROP VIEW IF EXISTS clearway_progress")
         cursor.execute(_PROGRESS)
+
+
+def flush_statements(connection: Any) -> list[str]:
+    """What leaves the tables as a migration makes them, with the clock that tests move set back."""
+    existing = set(connection.introspection.table_names())
+    if schema.meta.name not in existing:
+        return []
+    emptied = existing & schema.metadata.tables.keys() - {schema.meta.name, schema.mutexes.name}
+    deletes = [f"DELETE FROM {table}" for table in sorted(emptied)]
+    return [*deletes, f"UPDATE {schema.meta.name} SET clock_offset = 0"]

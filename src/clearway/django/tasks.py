@@ -15,7 +15,8 @@ from django.utils import timezone
 
 from clearway.db.transaction import Transaction
 from clearway.django import conf, paths, task_results
-from clearway.django.database import DjangoDatabase, ambient_connection
+from clearway.django.connections import ambient_connection
+from clearway.django.database import DjangoDatabase
 from clearway.django.fields import aware
 from clearway.django.project import get_app
 from clearway.django.task_api import (
@@ -37,24 +38,27 @@ from clearway.worker.runtime import Registration, Settings, run_callbacks
 
 __all__ = ["ClearwayBackend"]
 
-ONCE = Retry(attempts=1)
+_ONCE = Retry(attempts=1)
 
 
 class ClearwayBackend(BaseTaskBackend):
-    """Its one option is `RETRY`: a `clearway.Retry`, or a number of attempts. The default is 1."""
+    """Runs tasks as goals.
+
+    Its one option is `RETRY`: a `clearway.Retry`, or a number of attempts. The default is 1.
+    """
 
     supports_defer = supports_async_task = supports_get_result = supports_priority = True
 
     def __init__(self, alias: str, params: dict[str, Any]) -> None:
+        where = f'TASKS["{alias}"]'
+        _check_keys(where, params, ["BACKEND", "OPTIONS", "QUEUES"])
+        if isinstance(params.get("QUEUES"), str):
+            raise ImproperlyConfigured(f'{where}["QUEUES"] must be a list')
         super().__init__(alias, params)
-        where = f'TASKS["{alias}"]["OPTIONS"]'
-        if unknown := self.options.keys() - {"RETRY"}:
-            raise ImproperlyConfigured(f"{where} has no key {min(unknown)}; it takes RETRY")
-        retry = self.options.get("RETRY", ONCE)
-        try:
-            self.retry = retry if isinstance(retry, Retry) else Retry(attempts=retry)
-        except InvalidInputError as error:
-            raise ImproperlyConfigured(f'{where}["RETRY"]: {error}') from None
+        _check_keys(f'{where}["OPTIONS"]', self.options, ["RETRY"])
+        retry = self.options.get("RETRY", _ONCE)
+        with conf.blaming(f'{where}["OPTIONS"]["RETRY"]'):
+            self._retry = retry if isinstance(retry, Retry) else Retry(attempts=retry)
 
     def enqueue(self, task: Any, args: Any, kwargs: Any) -> Any:
         """Store the task's goal, in the current transaction if there is one."""
@@ -81,7 +85,7 @@ class ClearwayBackend(BaseTaskBackend):
         return result
 
     def get_result(self, result_id: str) -> Any:
-        """A result lasts as long as its goal."""
+        """Read a task's result, which lasts as long as its goal."""
         try:
             id_ = goal_id(result_id)
             with _reading() as tx:
@@ -90,6 +94,13 @@ class ClearwayBackend(BaseTaskBackend):
         except (GoalNotFoundError, ImportError, InvalidInputError) as error:
             raise exceptions.TaskResultDoesNotExist(result_id) from error
         return task_results.result_of(task, row, history)
+
+
+def _check_keys(where: str, given: dict[str, Any], known: list[str]) -> None:
+    if unknown := given.keys() - known:
+        raise ImproperlyConfigured(
+            f"{where} has no key {min(unknown)}; it takes {', '.join(known)}"
+        )
 
 
 def _import_task(path: str) -> Any:
@@ -123,13 +134,12 @@ def _reading() -> AbstractContextManager[Transaction]:
 
 def _retry_of(task: Any) -> Retry:
     backend = task.get_backend()
-    return backend.retry if isinstance(backend, ClearwayBackend) else ONCE
+    return backend._retry if isinstance(backend, ClearwayBackend) else _ONCE
 
 
 def registration_of(task: Any, settings: Settings) -> Registration:
-    timeout = None if settings.timeout is None else settings.timeout.total_seconds()
-    return Registration(
-        task.module_path, _perform, False, task.queue_name, _retry_of(task), timeout
+    return paths.registration(
+        task.module_path, _perform, settings, task.queue_name, _retry_of(task)
     )
 
 

@@ -3,7 +3,7 @@
 import logging
 import re
 from html import unescape
-from unittest import mock
+from unittest import mock, skipUnless
 from uuid import uuid4
 
 from django.contrib.admin.models import LogEntry
@@ -65,12 +65,19 @@ class Actions(Admin):
 
     def test_the_buttons_on_a_goals_page(self):
         goal = schedule(jobs.note, args=["a"])
-        page = self.client.get(page_of(goal)).text
-        buttons = dict(re.findall(r'value="(\w+)" formaction="([^"]+)"', page))
-        assert list(buttons) == ["Retry", "Block", "Unblock", "Cancel"]
-        response = self.client.post(buttons["Cancel"], follow=True)
+
+        def buttons():
+            page = self.client.get(page_of(goal)).text
+            return dict(re.findall(r'value="(\w+)" formaction="([^"]+)"', page))
+
+        assert list(buttons()) == ["Block", "Cancel"]
+        self.client.post(buttons()["Block"])
+        stale = buttons()
+        assert list(stale) == ["Unblock", "Cancel"]
+        response = self.client.post(stale["Cancel"], follow=True)
         assert (told(response), app.get(goal).state) == (["Cancelled 1 goal."], "cancelled")
-        response = self.client.post(buttons["Unblock"], follow=True)
+        assert list(buttons()) == ["Retry"]
+        response = self.client.post(stale["Unblock"], follow=True)
         assert told(response)[0].endswith("it is cancelled; retry it instead")
 
     def test_refusals_are_messages_and_stop_no_other_goal(self):
@@ -123,13 +130,26 @@ class InTestCase(Actions, TestCase):
         note = schedule(jobs.note, args=["a"], queue="mail").id
         sort = schedule(jobs.merge_sort, blocked=True).id
         assert self.listed() == self.listed(within="hour") == [sort, note]
-        assert self.listed(state__exact="blocked") == self.listed(q=" merge_ ") == [sort]
+        assert self.listed(state="blocked") == self.listed(q=" merge_ ") == [sort]
+        with mock.patch("clearway.django.admin_lists.MOST_COUNTED", 0):
+            assert self.listed(state="blocked") == [sort]
+        assert (self.listed(state="waiting_for_worker"), self.listed(state="running")) == (
+            [note],
+            [],
+        )
         assert self.listed(queue="mail") == self.listed(handler="shop.jobs.note") == [note]
         assert self.listed(q=str(note)) == self.listed(q=note.hex) == [note]
         assert self.listed(queue="unheard of") == self.listed(q="%") == []
         self.assertContains(self.client.get(GOALS), "?queue=mail")
-        for name in ("within", "queue", "id__lt", "dependents_of", "created_at__year"):
+        for name in ("state", "within", "queue", "id__lt", "dependents_of", "created_at__year"):
             assert self.client.get(GOALS, {name: "\0"}).url.endswith("?e=1")
+
+    @skipUnless(connection.vendor == "sqlite", "the others scan so small a table")
+    def test_lists_by_state_read_an_index(self):
+        indexes = {"given_up": "aside", "running": "leased", "waiting_for_worker": "ready"}
+        for state, index in indexes.items():
+            listed = self.client.get(GOALS, {"state": state}).context["cl"].queryset
+            assert f"clearway_goals_{index}" in listed[:100].explain()
 
     @mock.patch.object(GoalAdmin, "list_per_page", 2)
     def test_pages_keep_their_filter_and_count_nothing(self):
@@ -147,7 +167,7 @@ class InTestCase(Actions, TestCase):
         everything = self.act("cancel", goals[:1], select_across=1, index=0)
         assert told(everything) == ["Select at most 2 goals at a time."]
 
-    @override_settings(GOALS_GIVE_UP_AT=1)
+    @override_settings(GOALS_GIVE_UP_AT=1, TIME_ZONE="Asia/Tokyo")
     def test_a_goals_page_tells_why(self):
         failing = schedule(jobs.note, args=["a", True])
         waiting = schedule(jobs.note, args=["b"], precondition_goals=[failing])
@@ -156,7 +176,7 @@ class InTestCase(Actions, TestCase):
         self.assertContains(page, "was given up: ValueError: no")
         self.assertContains(page, page_of(failing), count=2)
         page = self.client.get(page_of(failing))
-        for text in ("1. failed", "raise ValueError(&quot;no&quot;)", page_of(waiting)):
+        for text in ("1. failed", "JST", "raise ValueError(&quot;no&quot;)", page_of(waiting)):
             self.assertContains(page, text)
 
     def test_neighbours_are_bounded(self):
@@ -177,6 +197,7 @@ class InTestCase(Actions, TestCase):
         assert self.listed(f"{ROOT}event/", asset="orders", q="sev") == [event.id]
         assert self.listed(f"{ROOT}run/", consumer=run.consumer, q="sev", within="day") == [run.id]
         self.assertContains(self.client.get(page_of(event)), "&quot;rows&quot;: 42")
+        self.assertContains(self.client.get(page_of(run)), "<h2>shop.goals.note_order seven</h2>")
         for linked in (event, run.goal):
             self.assertContains(self.client.get(page_of(run)), page_of(linked))
         with connection.cursor() as cursor:

@@ -11,6 +11,7 @@ from django.utils import timezone
 
 from clearway import InvalidInputError
 from clearway.django import app, notifications
+from clearway.django.checks import check_constraints
 from clearway.django.models import (
     Goal,
     GoalState,
@@ -21,9 +22,8 @@ from clearway.django.models import (
     unblock_retry_goal,
     worker_turn,
 )
-from clearway.django.references import check_constraints
 from shop import jobs
-from shop.goals import orders
+from shop.goals import note_in_bulk, orders
 from shop.models import Note, Receipt, Sort
 
 
@@ -74,6 +74,20 @@ class Cases:
                 raise ValueError
         worker_turn()
         assert (notes(), jobs.committed, app.check()) == (["kept", "order kept"], ["kept"], [])
+
+    def test_app_transaction_leaves_its_callbacks_to_the_commit_of_atomic(self):
+        def write(_):
+            transaction.on_commit(lambda: jobs.committed.append("Django's"))
+            app.on_commit(lambda: jobs.committed.append("Clearway's"))
+
+        with transaction.atomic():
+            app.transaction(write)
+            transaction.set_rollback(True)
+        assert jobs.committed == []
+        with TestCase.captureOnCommitCallbacks(execute=True), transaction.atomic():
+            app.transaction(write)
+            assert jobs.committed == []
+        assert sorted(jobs.committed) == ["Clearway's", "Django's"]
 
     def test_a_swallowed_error_fails_clearly(self):
         goal = schedule(jobs.swallow)
@@ -129,9 +143,7 @@ class Cases:
         sort = jobs.start_sort([1])
         protected = Receipt.objects.create(goal=schedule(jobs.note, args=["protected"])).goal
         worker_turn()
-        with app._database.autocommit() as tx:
-            now = timezone.datetime.fromtimestamp(tx.now / 1e6, timezone.get_fixed_timezone(0))
-        worker_turn(now + timedelta(days=8))
+        worker_turn(timezone.now() + timedelta(days=8))
         sort.refresh_from_db()
         assert (list(Goal.objects.all()), sort.goal) == ([protected], None)
         assert Note.objects.get(text="cleared").is_completed
@@ -172,4 +184,19 @@ class InTestCase(Cases, TestCase):
 
 
 class WithCommits(Cases, TransactionTestCase):
-    pass
+    available_apps = ("clearway.django", "shop")  # Flushing then sends no `post_migrate`.
+
+    def test_flush_sets_the_clock_back(self):
+        worker_turn(timezone.now() + timedelta(days=8))
+        app.schedule(None)
+        call_command("flush", interactive=False, inhibit_post_migrate=True)
+        assert not Goal.objects.exists()
+        assert app.schedule(None).created_at < timezone.now() + timedelta(days=1)
+
+    def test_writes_that_go_round_execute_commit_too(self):
+        if connection.vendor == "mysql":
+            with connection.cursor() as cursor:
+                cursor.execute("CREATE PROCEDURE note() INSERT INTO shop_note (text) VALUES ('a')")
+        app.schedule(note_in_bulk)
+        worker_turn()
+        assert notes() == ["a"]

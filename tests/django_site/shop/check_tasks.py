@@ -205,7 +205,7 @@ class InTestCase(Cases, TestCase):
 
     def test_options(self):
         retry = Retry(attempts=3, factor=1)
-        assert ClearwayBackend("x", {"OPTIONS": {"RETRY": retry}}).retry is retry
+        assert ClearwayBackend("x", {"OPTIONS": {"RETRY": retry}})._retry is retry
         for options in ({"RETRY": 0}, {"RETRY": "3"}, {"RETRIES": 3}):
             with self.subTest(options), self.assertRaisesMessage(ImproperlyConfigured, "RETRY"):
                 ClearwayBackend("x", {"OPTIONS": options})

@@ -1,8 +1,8 @@
-from django.db import connection, models
+from django.db import connections, models
 
 from clearway.django.models import Goal, GoalRelatedMixin
 
-CONSTRAINED = connection.vendor != "mysql"
+CONSTRAINED = all(connection.vendor != "mysql" for connection in connections.all())
 
 
 class Note(GoalRelatedMixin):

@@ -7,7 +7,8 @@ from typing import Any
 
 from django.core.management.base import BaseCommand
 
-from clearway.django.compat import schedule, wait
+from clearway.django.models import schedule
+from clearway.django.notifications import wait
 
 
 def pursue(goal: object) -> None:
