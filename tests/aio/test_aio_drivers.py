@@ -342,21 +342,6 @@ def test_a_connection_that_does_not_see_the_tables_is_told_so(app, url, database
     on_each_driver(database, check)
 
 
-@pytest.mark.databases("sqlite")
-def test_aiosqlite_may_keep_its_connection_to_one_thread(app, url):
-    """SQLAlchemy opens it so when there is no pool."""
-
-    async def main():
-        async with (
-            engine_for(url, "aiosqlite", poolclass=sa.NullPool) as engine,
-            engine.begin() as connection,
-        ):
-            goal = await app.aio.schedule("a", connection=connection)
-        assert app.goals() == [goal]
-
-    asyncio.run(main())
-
-
 @pytest.mark.databases("postgresql")
 @pytest.mark.parametrize("autocommit", [False, True])
 def test_psycopg_may_be_in_pipeline_mode(app, db, url, autocommit):

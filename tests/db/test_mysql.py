@@ -5,11 +5,19 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from datetime import UTC, datetime, timedelta
+from uuid import uuid4
 
 import pytest
 import sqlalchemy as sa
 
-from clearway import App, InvalidInputError, Retry, RetryMeLater, TransactionError
+from clearway import (
+    App,
+    DatabaseUnavailableError,
+    InvalidInputError,
+    Retry,
+    RetryMeLater,
+    TransactionError,
+)
 from clearway.assets import Asset
 from clearway.db import schema
 from clearway.db.dialect import causes
@@ -315,6 +323,26 @@ def test_a_long_list_of_ids_goes_in_parts(app, monkeypatch):
         tx.cursor = Counting(tx.cursor, dialect.cursor(tx.connection), costs)
         rows = tx.among(Statement(lambda: by_id(schema.goals)), [*ids, ids[0]])
     assert (sorted(row.id for row in rows), len(costs)) == (sorted(ids), 3)
+
+
+@pytest.mark.parametrize("ban", ["WITH MAX_USER_CONNECTIONS 1", "ACCOUNT LOCK", "PASSWORD EXPIRE"])
+def test_a_refused_login_is_the_databases_fault(db, url, ban):
+    """Workers then wait and try again, as they do for a server that is down."""
+    user, password = f"clearway_{uuid4().hex[:16]}", uuid4().hex
+    address = sa.make_url(url).set(username=user, password=password)
+    [(host,)] = db.run("SELECT substring_index(user(), '@', -1)")
+    account = f"'{user}'@'{host}'"
+    db.run(f"CREATE USER {account} IDENTIFIED BY '{password}'")
+    try:
+        db.run(f"GRANT ALL ON {address.database}.* TO {account}")
+        db.run(f"ALTER USER {account} {ban}")
+        with closing(App(address)) as first, closing(App(address)) as second:
+            with suppress(DatabaseUnavailableError):
+                first.counts()
+            with pytest.raises(DatabaseUnavailableError, match="cannot use mysql"):
+                second.counts()
+    finally:
+        db.run(f"DROP USER {account}")
 
 
 def test_a_silent_server_does_not_hold_a_handlers_commit_for_ever(driven):

@@ -8,6 +8,7 @@ import pytest
 from sqlalchemy import make_url
 
 from clearway import App, ConfigurationError, DatabaseUnavailableError
+from clearway.db import urls
 
 
 def test_the_url_comes_from_the_argument_the_environment_or_the_default(tmp_path, monkeypatch):
@@ -74,6 +75,7 @@ def test_other_spellings_of_the_scheme(url, scheme):
 
 def test_a_socket_folder_may_be_spelled_as_libpq_does(tmp_path):
     url = f"postgresql://{quote(str(tmp_path), safe='')}/db"
+    assert urls.parse(url).host == str(tmp_path)
     with pytest.raises(DatabaseUnavailableError, match=f'on socket "{tmp_path}/'):
         App(url).counts()
 

@@ -54,7 +54,9 @@ _WITHOUT_BACKSLASH = ("sjis", "swe7")
 _VIOLATIONS = (1062, 1451)
 _UNAVAILABLE = {
     *(0, 2002, 2003, 2005, 2006, 2013, 2026, 2055),  # The connection.
-    *(1040, 1044, 1045, 1049, 1698),  # Logging in.
+    *(1044, 1045, 1049, 1129, 1130, 1698, 2059, 3159),  # Logging in.
+    *(1820, 1862, 3118, 4151),  # An expired password, a locked account.
+    *(1040, 1203, 1226),  # Too many connections.
     *(1053, 1152, 1158, 1159, 1160, 1161, 1317, 1927, 4031),  # The server has ended the session.
     *(1021, 1114, 1205, 1290, 1836),  # A full disk, a lock timeout, a read-only server.
 }
