@@ -214,7 +214,7 @@ def nested(depth):
         ({"args": [float("nan")]}, "it is nan"),
         ({"args": [{1: 2}]}, "key 1 is of type int"),
         ({"args": nested(200)}, "nested more than 100"),
-        ({"args": ["x" * 5_000_000]}, "the limit is"),
+        ({"args": ["x" * 5_000_000]}, "the limit of 4,194,304 bytes"),
         ({"args": "abc"}, "args must be a list"),
         ({"deadline": datetime(2030, 1, 1)}, "deadline is a naive datetime"),
         ({"precondition_date": 5}, "datetime or a timedelta, not int"),
