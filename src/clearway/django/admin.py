@@ -90,7 +90,7 @@ def _action(verb: str) -> Any:
 class GoalAdmin(EngineAdmin):
     """Goals, with the actions that `change_goal` permits."""
 
-    list_display = ("short_id", "handler", "state", "queue", "attempts", "created_at", "last_error")
+    list_display = ("short_id", "handler", "state", "last_error", "attempts", "created_at", "queue")
     list_filter = (
         StateFilter,
         by_age("created_at"),

@@ -68,7 +68,10 @@ class Unusual(TestCase):
     @on_servers
     def test_connections_last_as_long_as_the_settings_say(self):
         assert run(session, "reports").result != run(session, "reports").result
-        if not ours.settings_dict["OPTIONS"].get("pool"):
+        if ours.settings_dict["OPTIONS"].get("pool"):
+            schedule(session, args=["goals"])
+            assert (worker_turn(), ours.connection) == ((1, 1), None)
+        else:
             assert run(session, "goals").result == run(session, "goals").result
         with mock.patch.dict(reports.settings_dict, CONN_MAX_AGE=None):
             assert run(session, "reports").result == run(session, "reports").result
