@@ -255,6 +255,8 @@ def _after_fork() -> None:
         _inherited.append((database._idle, database._hosts))
         database._idle, database._hosts = [], None
         database._lock = threading.Lock()
+        if database._schema_checked:
+            database.dialect.after_fork()
 
 
 if hasattr(os, "register_at_fork"):

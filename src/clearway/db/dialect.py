@@ -135,6 +135,9 @@ class Dialect(ABC):
         """Whether idle connections must be closed before the process forks."""
         return False
 
+    def after_fork(self) -> None:  # noqa: B027
+        """In the child, make up for connections that were in use and could not be closed."""
+
     # Transactions in which users' code runs
 
     @abstractmethod

@@ -37,6 +37,8 @@ OLDEST = (3, 24)
 """The first release with INSERT ... ON CONFLICT."""
 BLOAT_BYTES = 256 * 2**20
 """A log worth a warning. SQLite starts it anew at about 4 MB, unless somebody still reads it."""
+_IN_USE_LOCKS = (("-shm", 128, 1), ("", 2**30 + 2, 510))
+"""The bytes on which each connection has a shared lock. They are part of the file format."""
 _UNAVAILABLE = {
     sqlite3.SQLITE_BUSY,
     sqlite3.SQLITE_CANTOPEN,
@@ -128,6 +130,19 @@ class SQLite(Dialect):
     def prepare_fork(self) -> bool:
         # A child would inherit SQLite's record of the file's locks, but not the locks.
         return True
+
+    def after_fork(self) -> None:
+        """Take the locks that say "in use", which an inherited connection only seems to hold.
+
+        Otherwise the parent's last connection would delete the log that the child still commits to.
+        The descriptors stay open, since closing any would free all of the process's locks.
+        """
+        import fcntl
+
+        with suppress(OSError):  # Without a `-shm` file, no connection was open.
+            for suffix, start, length in _IN_USE_LOCKS:
+                descriptor = os.open(f"{self.path}{suffix}", os.O_RDONLY)
+                fcntl.lockf(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB, length, start)
 
     def begin_hosted(
         self, connection: Connection, tag: str, on_begin: Callable[[], None], *, lazily: bool
