@@ -74,7 +74,7 @@ $(RUNTIME): requirements/runtime.txt pyproject.toml | $(BIN)/pip
 
 $(DEV): requirements/dev.txt $(RUNTIME)
 	@echo 'Installing the database drivers and development tools into .venv'
-	@$(INSTALL) -r requirements/dev.txt
+	@$(INSTALL) --no-compile -r requirements/dev.txt
 	@touch $@
 
 # The peers need Python 3.12 or newer, and get a venv of their own.
@@ -98,7 +98,7 @@ test-django-latest: .venv-latest/.installed
 	$(LATEST) -m pytest -n $(WORKERS) tests/django tests/examples/test_django_shop.py -rs $(ARGS)
 
 .venv-latest/.installed: requirements/dev.txt pyproject.toml | .venv-latest/bin/pip
-	@$(LATEST) -m pip install $(QUIETLY) --no-deps -r requirements/dev.txt django-goals==0.8.0
+	@$(LATEST) -m pip install $(QUIETLY) --no-deps --no-compile -r requirements/dev.txt django-goals==0.8.0
 	@$(LATEST) -m pip install $(QUIETLY) --no-deps --no-build-isolation --editable .
 	@touch $@
 

@@ -42,6 +42,11 @@ def consumer(
 
     def declare(function: Callable[..., Any]) -> Handler[..., Any]:
         registration, aliases = handlers.describe(runtime, function, "run", **options)
+        if aliases and definition["since"] is None:
+            raise DefinitionError(
+                f"under a new name, {registration.name} would run its retained events again: "
+                f"keep the former one with name={aliases[0]!r}, or give since="
+            )
         declared = Consumer(registration.name, condition, queue=registration.queue, **definition)
         runtime.register(replace(registration, load=load), aliases)
         runtime.consumers[declared.name] = declared

@@ -19,9 +19,13 @@ from typing import Any, TypeVar
 import uuid_utils
 
 from clearway.errors import InvalidInputError
-from clearway.limits import MAX_DURATION as MAX_DURATION
-from clearway.limits import MAX_INTEGER_DIGITS, MAX_JSON_BYTES, MAX_JSON_DEPTH
-from clearway.limits import MAX_NAME_LENGTH as MAX_NAME_LENGTH
+from clearway.limits import (
+    MAX_DURATION,
+    MAX_INTEGER_DIGITS,
+    MAX_JSON_BYTES,
+    MAX_JSON_DEPTH,
+    MAX_NAME_LENGTH,
+)
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)

@@ -60,7 +60,7 @@ def hears(event):
 class ExitsOnce(PartitionMapper):
     def to_downstream(self, key):
         if os.environ.pop("FIELD_MAPPER_EXITS", None):
-            sys.exit(3)
+            raise GeneratorExit(3)  # No rejection is made of this, so it reaches the step.
         return key
 
 

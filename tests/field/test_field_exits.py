@@ -33,7 +33,7 @@ def test_settling_outlives_a_mapper_that_exits_and_a_listener_that_is_cancelled(
         workers.wait_at("heard", count)
     eventually(lambda: db.effects() == {"first": 1, "second": 1})
     assert len(set(workers.arrivals("heard"))) == 1
-    assert "SystemExit: 3" in worker.output()
+    assert "GeneratorExit: 3" in worker.output()
 
 
 @one_database

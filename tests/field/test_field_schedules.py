@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from clearway import App
+from clearway import App, DefinitionError
 from clearway.testing import advance, run_until_idle, settle
 from clearway.values import SECOND, to_micros
 from clearway.worker.settler import Settler
@@ -114,3 +114,12 @@ def test_a_schedule_that_is_renamed_and_changed_begins_anew(app, make_app):
     advance(app, HOUR)
     settle(new)
     assert hours_ticked(app) == [1]
+
+
+def test_a_consumer_is_not_renamed_in_a_way_that_runs_its_events_again():
+    def declare(**options):
+        return App().consumer(hourly, name="new", aliases=["old"], **options)(lambda goal, run: 0)
+
+    with pytest.raises(DefinitionError, match="name='old', or give since="):
+        declare()
+    assert declare(since=datetime(2026, 5, 2, tzinfo=UTC)).name == "new"

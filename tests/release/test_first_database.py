@@ -69,9 +69,19 @@ def test_it_opens_and_runs_to_the_end(url, database):
         run_until_idle(app)
 
         assert {key: app.get(id_).result for key, id_ in ids.items()} == {
-            "done": 1, "given up": 10, "held": 13, "retrying": 10, "yielded": 2,
-            "approval": None, "blocked": 3, "any": 4, "report": 5, "cancelled": 6,
-            "running": 7, "unsettled": 15, "ready": 9,
+            "done": 1,
+            "given up": 10,
+            "held": 13,
+            "retrying": 10,
+            "yielded": 2,
+            "approval": None,
+            "blocked": 3,
+            "any": 4,
+            "report": 5,
+            "cancelled": 6,
+            "running": 7,
+            "unsettled": 15,
+            "ready": 9,
         }
         days = sorted(goal.result for goal in app.goals(handler="roll_up"))
         assert days == [["2026-05-01", 276], ["2026-05-02", 276], ["2026-05-03", 7]]

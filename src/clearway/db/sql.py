@@ -16,7 +16,7 @@ from sqlalchemy.dialects import mysql
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 
-from clearway.values import MAX_NAME_LENGTH
+from clearway.limits import MAX_NAME_LENGTH
 
 if TYPE_CHECKING:
     from clearway.db.dialect import Dialect

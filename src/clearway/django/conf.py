@@ -16,7 +16,8 @@ from django.utils.module_loading import import_string
 
 from clearway.app import App
 from clearway.goals.model import Retry
-from clearway.values import MAX_DURATION, check_callback
+from clearway.limits import MAX_DURATION
+from clearway.values import check_callback
 
 UNLIMITED = 2**31 - 1
 NO_URL = "sqlite:///unset"

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from clearway.db.database import Database
 from clearway.db.hosted import HostedTransaction
 from clearway.db.migrations import VERSION
+from clearway.db.postgresql_writes import pack as pack_names
 from clearway.db.transaction import Transaction
 from clearway.goals.plans import Plan
 from clearway.values import pack, to_micros
@@ -124,9 +125,9 @@ def claim(
         "pid": str(pid),
         "limit": str(limit),
         "horizon": str(appetite.horizon),
-        "handlers": pack(appetite.handlers),
+        "handlers": pack_names(appetite.handlers),
         "excluding": appetite.excluding,
-        "queues": pack(appetite.queues),
+        "queues": pack_names(appetite.queues),
     }
     with database.statement() as tx:
         rows: list[tuple[Any, ...]] = tx.cursor.execute(

@@ -12,7 +12,8 @@ from clearway.db.settling import After
 from clearway.db.sql import Row
 from clearway.goals import leases
 from clearway.goals.finishing import Report
-from clearway.values import MAX_DURATION, MICROSECOND, storable
+from clearway.limits import MAX_DURATION
+from clearway.values import MICROSECOND, storable
 from clearway.worker.runtime import Runtime
 
 

@@ -14,6 +14,7 @@ from clearway.assets.model import Asset, NewEvent, as_asset
 from clearway.db.settling import BATCH
 from clearway.errors import DefinitionError
 from clearway.goals.plans import Plan, listed
+from clearway.limits import MAX_CONSUMER_ASSETS
 from clearway.values import LATEST, brief, check_duration, derived_id, to_datetime, to_micros
 
 
@@ -30,7 +31,7 @@ class Periodic:
         deadline: timedelta,
     ) -> None:
         self.name, self.cron, self.queue, self.catchup = name, cron, queue, catchup
-        self.outlets = [as_asset(asset).name for asset in listed(outlets, "outlets")]
+        self.outlets = [as_asset(a).name for a in listed(outlets, "outlets", MAX_CONSUMER_ASSETS)]
         self.deadline = check_duration(deadline, "deadline", zero=True)
         try:
             self.zone = ZoneInfo(str(timezone))

@@ -1,6 +1,7 @@
 """Users' own mappers, windows and wait policies, well behaved and not."""
 
 import itertools
+import sys
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -56,6 +57,7 @@ def test_to_downstream_is_all_that_a_mapper_needs() -> None:
     [
         (explode, r"Calls failed on 'k' with RuntimeError: two lines\?$"),
         (lambda key: (explode(key) for _ in "a"), "RuntimeError"),
+        (sys.exit, "SystemExit"),
         (lambda key: None, "returned None"),
         (lambda key: b"k", "returned b'k'"),
         (lambda key: [], "no key"),

@@ -18,6 +18,8 @@ from clearway.assets.mappers.rollup import RollupMapper
 from clearway.assets.mappers.temporal import TemporalMapper
 from clearway.errors import UnmappableKeyError
 
+_FAILURES = (Exception, SystemExit)
+
 
 class Shortfall(NamedTuple):
     """How far one downstream key is from firing."""
@@ -36,7 +38,7 @@ def downstream_keys(mapper: PartitionMapper, key: str) -> list[str]:
     """Return one or more distinct, storable keys, or raise UnmappableKeyError with the reason."""
     try:
         return mapped(mapper, key)
-    except Exception as error:
+    except _FAILURES as error:
         raise _unmappable(mapper, key, error) from error
 
 
@@ -52,7 +54,7 @@ def partition_date(mapper: PartitionMapper, downstream_key: str) -> datetime | N
                 "which is not an aware datetime"
             )
         return date.astimezone(UTC)
-    except Exception as error:
+    except _FAILURES as error:
         raise _unmappable(mapper, downstream_key, error) from error
 
 
@@ -60,7 +62,7 @@ def identity(mapper: PartitionMapper, key: str) -> str:
     """Return a value that two spellings of one upstream partition share. It is not a key."""
     try:
         return _identity(mapper, key)
-    except Exception:
+    except _FAILURES:
         return key
 
 
@@ -79,7 +81,7 @@ def shortfall(mapper: PartitionMapper, downstream_key: str, arrived: Collection[
         expected = len(roster.keys)
         satisfied = policy_of(mapper).is_satisfied(expected - len(missing), expected)
         return Shortfall(bool(satisfied), missing, expected)
-    except Exception as error:
+    except _FAILURES as error:
         raise _unmappable(mapper, downstream_key, error) from error
 
 
@@ -134,7 +136,7 @@ def _identity(mapper: PartitionMapper, key: str) -> str:
     return key
 
 
-def _unmappable(mapper: PartitionMapper, key: str, error: Exception) -> UnmappableKeyError:
+def _unmappable(mapper: PartitionMapper, key: str, error: BaseException) -> UnmappableKeyError:
     try:
         text = one_line(str(error), 400)
     except Exception:
