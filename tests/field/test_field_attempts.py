@@ -1,6 +1,6 @@
 """Results that cannot be stored, attempts that have lost their goal, and renamed handlers."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 import pytest
@@ -27,7 +27,8 @@ def declare_every_kind(app, body, release="old", **options):
 
     app.handler(**named("plain"))(body)
     app.handler(**named("async"))(coroutine)
-    app.consumer(feed, outlets=[out], **named("consumer"))(lambda goal, run: body(goal))
+    since = None if release == "old" else datetime.now(UTC) + 2 * YEAR  # After the test's events.
+    app.consumer(feed, outlets=[out], since=since, **named("consumer"))(lambda goal, _: body(goal))
     app.periodic(YEARLY, outlets=[out], **named("periodic"))(lambda goal, tick: body(goal))
 
 
