@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from functools import cached_property
 from typing import Any
 
 import psycopg
@@ -20,6 +21,11 @@ class PatientConnection(psycopg.Connection[Any]):
     pooled = False
     """Whether a pooler stands in between, so that the session may change at any commit."""
     async_view: _AsyncView | None = None
+
+    @cached_property
+    def inserting(self) -> psycopg.Cursor[Any]:
+        """For one statement alone: a cursor that repeats its last query keeps its adapters."""
+        return psycopg.Cursor(self)
 
     def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
         if timeout is not None or self.patience is None:

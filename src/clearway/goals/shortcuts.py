@@ -105,7 +105,8 @@ def insert(tx: Transaction, plan: Plan, default_deadline: int | timedelta) -> in
     from_now = not isinstance(deadline, int | datetime)
     metadata = plan._packed_metadata()
     values = (plan._id, plan._handler, plan._queue, str(micros), str(int(from_now)))
-    row = tx.cursor.execute(_INSERT, (*values, plan._args, plan._kwargs, metadata)).fetchone()
+    cursor = getattr(tx.connection, "inserting", tx.cursor) if tx.own else tx.cursor
+    row = cursor.execute(_INSERT, (*values, plan._args, plan._kwargs, metadata)).fetchone()
     return None if row is None else int(row[0])
 
 
