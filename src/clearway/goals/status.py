@@ -44,7 +44,6 @@ class Backlog(NamedTuple):
     handler: str
     queue: str
     goals: int
-    overdue: int
     since: int
     """When the one that has waited longest became ready."""
 
@@ -75,7 +74,6 @@ def _backlogs() -> sa.ClauseElement:
             _g.handler,
             _g.queue,
             _NUMBER,
-            _count_if(_g.deadline < param("now")).label("overdue"),
             sa.func.min(sa.func.coalesce(_g.ready_at, _g.created_at)).label("since"),
         )
         .where(*in_state(GoalState.WAITING_FOR_WORKER))
@@ -90,7 +88,7 @@ def _achieved() -> sa.ClauseElement:
 
 
 def backlogs(tx: Transaction) -> list[Backlog]:
-    return sorted(map(Backlog._make, tx.rows(_backlogs, now=tx.now)))
+    return sorted(map(Backlog._make, tx.rows(_backlogs)))
 
 
 def unachieved(tx: Transaction) -> list[Group]:
